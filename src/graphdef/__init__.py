@@ -1,0 +1,3 @@
+"""TensorFlow graphs without TensorFlow."""
+
+__version__ = "0.1.0"

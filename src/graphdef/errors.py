@@ -1,0 +1,92 @@
+"""Every error that the library raises on purpose, and the wording that messages share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class GraphError(Exception):
+    """A model or a request is refused. The message says where and why."""
+
+
+class InvalidArgumentError(GraphError, ValueError):
+    """A value, an edit or the graph itself breaks a rule."""
+
+
+class NotFoundError(GraphError, LookupError):
+    """A node, tensor, op, function or file does not exist."""
+
+
+class MissingKeyError(NotFoundError, KeyError):
+    """A mapping has no such key."""
+
+    __str__ = Exception.__str__  # KeyError would quote the whole message
+
+
+class FormatError(GraphError, ValueError):
+    """A file is damaged, or is not a TensorFlow model."""
+
+
+class UnsupportedError(GraphError, NotImplementedError):
+    """The request is valid in TensorFlow, but this library cannot carry it out faithfully."""
+
+
+class LimitError(GraphError):
+    """The work would exceed a limit on size, depth or time."""
+
+
+class GraphWarning(UserWarning):
+    """The work was done, but something about it needs a look."""
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put a place, such as a file or a function, in front of the message of any error raised inside."""
+    try:
+        yield
+    except GraphError as error:
+        error.args = (f"{place}: {error}",)
+        raise
+
+
+def printable(text: str) -> str:
+    """Text from a model, with control characters and undecodable bytes spelled as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def quoted(name: str) -> str:
+    return f"'{printable(name)}'"
+
+
+def listed(names: Iterable[str], limit: int = 8) -> str:
+    """`'a', 'b' and 3 more`."""
+    names = list(names)
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(map(quoted, names[:limit])) + more if names else "none"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def did_you_mean(name: str, candidates: Iterable[str]) -> str:
+    """A sentence, with a space before it, that offers the nearest candidates. Empty if none is near."""
+    import difflib
+    import heapq
+
+    def trigrams(text: str) -> set[str]:
+        padded = f"  {text.lower()[:200]} "
+        return {padded[i : i + 3] for i in range(len(padded) - 2)}
+
+    def overlap(candidate: str) -> float:
+        theirs = trigrams(candidate)
+        return len(ours & theirs) / len(ours | theirs)
+
+    ours, candidates = trigrams(name), list(candidates)
+    in_a_scope = [c for c in candidates if c.lower().endswith(f"/{name.lower()}")]
+    shortlist = heapq.nlargest(50, candidates, key=overlap)  # difflib is too slow for a whole graph
+    nearest = list(dict.fromkeys([*in_a_scope, *difflib.get_close_matches(name, shortlist)]))[:3]
+    return f" Did you mean {' or '.join(map(quoted, nearest))}?" if nearest else ""
