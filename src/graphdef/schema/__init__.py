@@ -1,0 +1,1 @@
+"""Op signatures and attribute values."""

@@ -1,0 +1,1 @@
+"""The graph in memory. The modules of this package share the underscored attributes of its classes."""

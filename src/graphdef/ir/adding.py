@@ -1,0 +1,159 @@
+"""Adding a wired, type-checked node in one step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from graphdef import dtypes
+from graphdef.dtypes import DType
+from graphdef.errors import InvalidArgumentError, located, quoted
+from graphdef.ir import building, colocation
+from graphdef.ir.names import as_valid_name
+from graphdef.ir.node import Node
+from graphdef.ir.output import Output
+from graphdef.proto import AttrValue, NodeDef
+from graphdef.schema.signature import Arg, OpSchema
+
+if TYPE_CHECKING:
+    from graphdef.ir.graph import Graph
+
+
+class _Literal(NamedTuple):
+    """An input that becomes a Const once the whole node is known to be valid."""
+
+    value: Any
+    dtype: DType
+
+
+def add_op(
+    graph: Graph,
+    op: str,
+    inputs: Iterable[Any] = (),
+    *,
+    name: str | None = None,
+    attrs: Mapping[str, Any] | None = None,
+    device: str = "",
+    control_inputs: Iterable[Node] = (),
+) -> Node:
+    """Add a node and wire it. Type and length attributes, such as `T` and `N`, follow from the inputs.
+
+    An input is an Output, a node with one output, or a Python or NumPy value, which becomes a constant.
+    Inputs come in one flat list, or with a nested list for each argument of the op that is a list.
+    """
+    name = graph.unique_name(as_valid_name(op)) if name is None else name
+    graph._check_new_name(name)
+    control_inputs = list(control_inputs)
+    for source in control_inputs:
+        graph.check_node(source)
+    proto, sources = _prepare(graph, op, name, inputs, attrs)
+    proto.device = device
+    tensors = _make_constants(graph, name, sources)
+    node = graph._insert(proto)
+    _wire(node, tensors)
+    for source in control_inputs:
+        graph.add_control_edge(source, node)
+    return node
+
+
+def constant(graph: Graph, value: Any, dtype: Any = None, *, name: str | None = None) -> Output:
+    """Add a Const. Without `dtype`, Python floats are float32 and Python integers int32."""
+    attrs = {"value": value} if dtype is None else {"value": value, "dtype": dtype}
+    return add_op(graph, "Const", name=name, attrs=attrs).output()
+
+
+def redefine(
+    graph: Graph, node: Node, op: str, inputs: Iterable[Any] = (), *, attrs: Mapping[str, Any] | None = None
+) -> None:
+    """Give a node another op, inputs and attributes. Its name, placement, consumers and control edges stay."""
+    graph._check_op_node(node, "redefined")
+    proto, sources = _prepare(graph, op, node.name, inputs, attrs)
+    outputs = graph.library.schema(op).ports(proto.attr).outputs
+    for edge in node.out_edges:
+        if outputs and edge.src_output >= len(outputs.dtypes):
+            raise InvalidArgumentError(f"Cannot turn {node} into {op}: {edge.dst} reads its output {edge.src_output}")
+    proto.device = node.device
+    if colocation.ATTR in node.attrs.stored and colocation.ATTR not in proto.attr:
+        proto.attr[colocation.ATTR].CopyFrom(node.attrs.stored[colocation.ATTR])
+    for edge in node.in_edges:
+        if not edge.is_control:
+            graph.remove_edge(edge)
+    node._dangling = tuple(entry for entry in node._dangling if entry[0] < 0)
+    graph._set_proto(node, proto)
+    _wire(node, _make_constants(graph, node.name, sources))
+
+
+def _prepare(
+    graph: Graph, op: str, name: str, inputs: Iterable[Any], attrs: Mapping[str, Any] | None
+) -> tuple[NodeDef, list[Output | _Literal]]:
+    """All that can fail, before the graph is touched."""
+    schema = graph.library.schema(op)
+    with located(f"Cannot make node {quoted(name)} ({op})"):
+        if isinstance(inputs, Output | Node):
+            raise InvalidArgumentError("its inputs must be in a list")
+        values = building.encode_attrs(schema, attrs)
+        groups = building.group_inputs(schema, list(inputs), values, _is_list_of_tensors)
+        groups = [[_as_tensor(graph, item) for item in group] for group in groups]
+        sources = _type_literals(schema, groups, values)
+        proto = building.typed_node_def(schema, name, [[item.dtype for item in group] for group in sources], values)
+    return proto, [item for group in sources for item in group]
+
+
+def _is_list_of_tensors(item: Any) -> bool:
+    return isinstance(item, list | tuple) and (not item or any(isinstance(part, Output | Node) for part in item))
+
+
+def _as_tensor(graph: Graph, item: Any) -> Any:
+    if isinstance(item, Node):
+        if item.num_outputs != 1:
+            raise InvalidArgumentError(f"{item} has {item.num_outputs} outputs; pass one of its outputs")
+        item = item.output()
+    if isinstance(item, Output):
+        graph.check_tensor(item)
+    return item
+
+
+def _type_literals(
+    schema: OpSchema, groups: list[list[Any]], values: Mapping[str, AttrValue]
+) -> list[list[Output | _Literal]]:
+    """A value takes the type that the op's signature and its tensor inputs call for."""
+    if all(isinstance(item, Output) for group in groups for item in group):
+        return groups
+    from graphdef import tensors
+
+    bound = {name: dtypes.from_enum(value.type) for name, value in values.items() if value.type}
+    for arg, group in zip(schema.inputs, groups):
+        for item in group:
+            if arg.type_attr and isinstance(item, Output) and item.dtype.is_known:
+                bound.setdefault(arg.type_attr, item.dtype.base)
+
+    def typed(arg: Arg, position: int, value: Any) -> _Literal:
+        dtype = arg.dtype or bound.get(arg.type_attr)
+        if arg.type_list_attr in values and position < len(listed := values[arg.type_list_attr].list.type):
+            dtype = dtypes.from_enum(listed[position])
+        with located(f"input {quoted(arg.name)}"):
+            array = tensors.as_array(value, dtype)
+        dtype = dtype or dtypes.as_dtype(array.dtype)
+        if arg.type_attr:
+            bound.setdefault(arg.type_attr, dtype)
+        return _Literal(array, dtype)
+
+    return [
+        [item if isinstance(item, Output) else typed(arg, position, item) for position, item in enumerate(group)]
+        for arg, group in zip(schema.inputs, groups)
+    ]
+
+
+def _make_constants(graph: Graph, owner: str, sources: list[Output | _Literal]) -> list[Output]:
+    tensors = []
+    for slot, source in enumerate(sources):
+        if isinstance(source, _Literal):
+            source = constant(graph, source.value, source.dtype, name=graph.unique_name(f"{owner}/input_{slot}"))
+        tensors.append(source)
+    return tensors
+
+
+def _wire(node: Node, tensors: list[Output]) -> None:
+    node._rewired = True
+    for slot, tensor in enumerate(tensors):
+        node.graph.add_edge(tensor.node, tensor.index, node, slot)

@@ -1,0 +1,109 @@
+"""A node's attributes as a mapping of Python values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, MutableMapping
+from typing import TYPE_CHECKING, Any
+
+from graphdef import dtypes
+from graphdef.errors import InvalidArgumentError, MissingKeyError, did_you_mean, located, quoted
+from graphdef.proto import AttrValue, Message, binary
+from graphdef.schema import attributes
+from graphdef.schema.signature import OpSchema
+
+if TYPE_CHECKING:
+    from graphdef.ir.node import Node
+
+
+def encode_attr(schema: OpSchema | None, name: str, value: Any, siblings: Mapping[str, AttrValue]) -> AttrValue:
+    """The message for one attribute of a node, refused if the op does not allow it."""
+    declared = schema.attrs.get(name) if schema else None
+    if schema and declared is None and not name.startswith("_") and name not in siblings:
+        raise InvalidArgumentError(
+            f"{schema.name} has no attribute {quoted(name)}; a name of your own starts with '_'."
+            + did_you_mean(name, schema.attrs)
+        )
+    with located(f"attribute {quoted(name)}"):
+        if schema and schema.name == "Const" and name == "value" and not isinstance(value, Message):
+            value = _constant_of_declared_type(value, siblings)
+        encoded = attributes.encode(value, declared.type if declared else "")
+    if declared is not None and (violation := attributes.violation(declared, encoded)):
+        raise InvalidArgumentError(f"attribute {quoted(name)} {violation}")
+    return encoded
+
+
+def _constant_of_declared_type(value: Any, siblings: Mapping[str, AttrValue]) -> Any:
+    from graphdef import tensors
+
+    if isinstance(value, attributes.AttrPlaceholder):
+        return value
+    dtype = dtypes.from_enum(siblings["dtype"].type) if "dtype" in siblings and siblings["dtype"].type else None
+    return AttrValue(tensor=tensors.from_numpy(tensors.as_array(value, dtype), dtype))
+
+
+class Attrs(MutableMapping[str, Any]):
+    """Values are decoded when read, so change a list or an array by assigning a new one. Defaults show through."""
+
+    __slots__ = ("_node",)
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    @property
+    def stored(self) -> Mapping[str, AttrValue]:
+        """The messages that the node itself holds, without defaults. Read them only: copies of the node share them."""
+        stored: Mapping[str, AttrValue] = self._node._proto.attr
+        return stored
+
+    def raw(self, name: str) -> AttrValue | None:
+        """The message for an attribute, or its default, or None. Read it only."""
+        stored = self.stored
+        if name in stored:
+            return stored[name]
+        schema = self._node.schema
+        return schema.defaults.get(name) if schema else None
+
+    def __getitem__(self, name: str) -> Any:
+        value = self.raw(name)
+        if value is None:
+            raise MissingKeyError(f"{self._node} has no attribute {quoted(name)}")
+        if value.WhichOneof("value") is None and (schema := self._node.schema):
+            return attributes.decode(value, schema.kind(name))
+        return attributes.decode(value)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        node = self._node
+        with located(node):
+            encoded = encode_attr(node.schema, name, value, self.stored)
+        proto = binary.clone(node._proto)
+        proto.attr[name].CopyFrom(encoded)
+        node.graph._set_proto(node, proto)
+
+    def __delitem__(self, name: str) -> None:
+        """Deleting an attribute that has a default brings the default back."""
+        if name not in self:
+            raise MissingKeyError(f"{self._node} has no attribute {quoted(name)}")
+        if name in self.stored:
+            proto = binary.clone(self._node._proto)
+            del proto.attr[name]
+            self._node.graph._set_proto(self._node, proto)
+
+    def clear(self) -> None:
+        for name in list(self.stored):
+            del self[name]
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self.raw(name) is not None
+
+    def _names(self) -> list[str]:
+        schema = self._node.schema
+        return sorted({*self.stored, *(schema.defaults if schema else ())})
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names())
+
+    def __len__(self) -> int:
+        return len(self._names())
+
+    def __repr__(self) -> str:
+        return repr(dict(self))

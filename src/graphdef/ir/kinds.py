@@ -1,0 +1,20 @@
+"""The few groups of ops that give a graph its structure."""
+
+SWITCH = frozenset({"Switch", "RefSwitch", "_SwitchN"})
+MERGE = frozenset({"Merge", "RefMerge", "_XlaMerge"})
+ENTER = frozenset({"Enter", "RefEnter"})
+EXIT = frozenset({"Exit", "RefExit"})
+NEXT_ITERATION = frozenset({"NextIteration", "RefNextIteration"})
+CONTROL_FLOW = SWITCH | MERGE | ENTER | EXIT | NEXT_ITERATION | {"LoopCond", "ControlTrigger"}
+
+PLACEHOLDER = frozenset({"Placeholder", "PlaceholderV2"})
+REF_VARIABLE = frozenset({"Variable", "VariableV2"})
+VARIABLE = REF_VARIABLE | {"VarHandleOp"}
+
+CALL = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+IF = frozenset({"If", "StatelessIf"})
+CASE = frozenset({"Case", "StatelessCase"})
+WHILE = frozenset({"While", "StatelessWhile"})
+
+ARGUMENT = "_Arg"
+RESULT = "_Retval"

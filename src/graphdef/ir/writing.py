@@ -1,0 +1,84 @@
+"""From nodes and edges back to NodeDefs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from graphdef.errors import InvalidArgumentError, quoted
+from graphdef.ir.edge import Edge
+from graphdef.ir.names import CONTROL_SLOT, format_input
+from graphdef.proto import NodeDef, binary
+
+if TYPE_CHECKING:
+    from graphdef.ir.node import Node
+
+
+def count_data_inputs(proto: NodeDef) -> int:
+    return sum(not text.startswith("^") for text in proto.input)
+
+
+def input_list(node: Node, spell: Callable[[Edge], str] | None = None) -> list[str]:
+    """The node's inputs as its edges have them: data by slot, then each control source once."""
+    as_read = [text for text in node._proto.input if not text.startswith("^")]
+
+    def spell_as_read(edge: Edge) -> str:
+        explicit = f"{edge.src._name}:{edge.src_output}"
+        if edge.dst_input < len(as_read) and as_read[edge.dst_input] == explicit:
+            return explicit
+        return format_input(edge.src._name, edge.src_output)
+
+    data = {slot: text for slot, text in node._dangling if slot != CONTROL_SLOT}
+    data |= {edge.dst_input: (spell or spell_as_read)(edge) for edge in node.in_edges if not edge.is_control}
+    return [
+        *(data.get(slot, "") for slot in range(max(data, default=-1) + 1)),
+        *(f"^{source._name}" for source in node.control_inputs),
+        *(text for slot, text in node._dangling if slot == CONTROL_SLOT),
+    ]
+
+
+def node_proto(node: Node, inputs: list[str] | None = None) -> NodeDef:
+    proto = binary.clone(node._proto)
+    proto.name = node._name
+    if inputs is not None or node._rewired:
+        proto.input[:] = input_list(node) if inputs is None else inputs
+    return proto
+
+
+def is_untouched(node: Node) -> bool:
+    return node._proto is node._read and not node._rewired
+
+
+def saved_protos(nodes: Iterable[Node]) -> list[NodeDef]:
+    """The NodeDefs to write. They may be the nodes' own, so copy them and do not change them."""
+    protos = []
+    for node in nodes:
+        if node._proto is node._read and not node._rewired:
+            protos.append(node._proto)
+        else:
+            check_finished(node)
+            protos.append(node_proto(node, input_list(node) if node._read is None else None))
+    return protos
+
+
+def check_finished(node: Node) -> None:
+    """Refuse wiring that an edit left in a state that no file can express."""
+    fed = Counter(edge.dst_input for edge in node.in_edges if not edge.is_control)
+    fed.update(slot for slot, _ in node._dangling if slot != CONTROL_SLOT)
+    for slot in range(max(_inputs_due(node), max(fed, default=-1) + 1)):
+        if fed[slot] != 1:
+            state = "is open" if not fed[slot] else f"is fed by {fed[slot]} edges"
+            raise InvalidArgumentError(f"Cannot save: input {slot} of {node} {state}. Set it with update_edge()")
+    for edge in node.in_edges:
+        if not edge.is_control and not edge.src.is_op:
+            raise InvalidArgumentError(f"Cannot save: {node} reads {quoted(edge.src.name)}, which has no outputs")
+
+
+def _inputs_due(node: Node) -> int:
+    """How many inputs must be fed. A node that had too few in the file may stay that way."""
+    if node._read is not None and (schema := node.schema) and node._read.op == node._op:
+        side, given = schema.ports(node._read.attr).inputs, count_data_inputs(node._read)
+        if side and given < len(side.dtypes):
+            return min(given, node.num_inputs)
+    return node.num_inputs
