@@ -113,13 +113,16 @@ int2 = _define(31, "int2", "int", 1)
 uint2 = _define(32, "uint2", "uint", 1)
 float4_e2m1fn = _define(33, "float4_e2m1fn", "float", 1)
 
+unknown = _BY_ENUM[0] = DType(0, "unknown", "unknown", 0)
+"""The type of a tensor that the graph does not describe, such as the output of an unknown op."""
+
 
 def from_enum(enum: int) -> DType:
     """The type with this DataType number. A number that we do not know gets a stand-in, so that it is kept."""
     try:
         return _BY_ENUM[enum]
     except KeyError:
-        return _BY_ENUM.setdefault(enum, DType(enum, f"unknown_dtype_{enum}" if enum else "invalid", "unknown", 0))
+        return _BY_ENUM.setdefault(enum, DType(enum, f"unknown_{enum}", "unknown", 0))
 
 
 def as_dtype(value: Any) -> DType:
@@ -128,6 +131,8 @@ def as_dtype(value: Any) -> DType:
         return value
     if isinstance(value, str):
         found = _BY_NAME.get(value.removeprefix("DT_").lower() if value.startswith("DT_") else value)
+    elif value is float:
+        found = float32  # as in TensorFlow, and unlike NumPy
     elif type(value) is int:
         found = _BY_ENUM.get(value) if from_enum(value).is_known else None
     elif hasattr(value, "as_datatype_enum"):

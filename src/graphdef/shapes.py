@@ -23,8 +23,13 @@ class Shape:
         if dims is None or isinstance(dims, Shape):
             self.dims = None if dims is None else dims.dims
             return
+        if getattr(dims, "rank", 0) is None:  # a tf.TensorShape of unknown rank
+            self.dims = None
+            return
         try:
-            self.dims = tuple([dim if type(dim) is int and dim >= 0 else _as_dim(dim) for dim in dims])
+            if isinstance(dims, (str, bytes)):
+                raise TypeError
+            self.dims = tuple([dim if type(dim) is int and 0 <= dim < 2**63 else _as_dim(dim) for dim in dims])
         except TypeError:
             raise InvalidArgumentError(f"{dims!r} is not a shape: give a list of sizes, None where unknown") from None
 
@@ -132,7 +137,7 @@ class Shape:
 
 def _as_dim(value: Any) -> Dim:
     size = -1 if value is None else operator.index(value)
-    if size < -1:
+    if not -1 <= size < 2**63:
         raise InvalidArgumentError(f"A shape cannot have the size {size}")
     return None if size == -1 else size
 
