@@ -55,7 +55,8 @@ class DType:
             return np.dtype(name)
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        element: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+        return element
 
     def accepts(self, given: DType) -> builtins.bool:
         """Whether an input of this type can be fed a tensor of type `given`. Reading a ref gives its value."""
