@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from graphdef import dtypes
 from graphdef.dtypes import DType
 from graphdef.errors import InvalidArgumentError, located, quoted
-from graphdef.ir import building, colocation
+from graphdef.ir import building, colocation, frames
 from graphdef.ir.names import as_valid_name
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
@@ -48,7 +48,7 @@ def add_op(
         graph.check_node(source)
     proto, sources = _prepare(graph, op, name, inputs, attrs)
     proto.device = device
-    tensors = _make_constants(graph, name, sources)
+    tensors = _make_constants(graph, name, sources, control_inputs)
     node = graph._insert(proto)
     _wire(node, tensors)
     for source in control_inputs:
@@ -65,7 +65,7 @@ def constant(graph: Graph, value: Any, dtype: Any = None, *, name: str | None = 
 def redefine(
     graph: Graph, node: Node, op: str, inputs: Iterable[Any] = (), *, attrs: Mapping[str, Any] | None = None
 ) -> None:
-    """Give a node another op, inputs and attributes. Its name, placement, consumers and control edges stay."""
+    """Give a node another op, inputs and attributes. Its name, placement, loop, consumers and control edges stay."""
     graph._check_op_node(node, "redefined")
     proto, sources = _prepare(graph, op, node.name, inputs, attrs)
     outputs = graph.library.schema(op).ports(proto.attr).outputs
@@ -75,12 +75,15 @@ def redefine(
     proto.device = node.device
     if colocation.ATTR in node.attrs.stored and colocation.ATTR not in proto.attr:
         proto.attr[colocation.ATTR].CopyFrom(node.attrs.stored[colocation.ATTR])
+    former = [edge.src for edge in node.in_edges if edge.src.is_op]
     for edge in node.in_edges:
         if not edge.is_control:
             graph.remove_edge(edge)
     node._dangling = tuple(entry for entry in node._dangling if entry[0] < 0)
     graph._set_proto(node, proto)
-    _wire(node, _make_constants(graph, node.name, sources))
+    _wire(node, _make_constants(graph, node.name, sources, former))
+    if not sources and not node.control_inputs and former and frames.gives_into_loop(former[0]):
+        graph.add_control_edge(former[0], node)
 
 
 def _prepare(
@@ -144,11 +147,17 @@ def _type_literals(
     ]
 
 
-def _make_constants(graph: Graph, owner: str, sources: list[Output | _Literal]) -> list[Output]:
+def _make_constants(graph: Graph, owner: str, sources: list[Output | _Literal], beside: list[Node]) -> list[Output]:
+    """A constant runs outside all loops, unless a control edge ties it to a node that feeds its owner in one."""
+    neighbour = next((source.node for source in sources if isinstance(source, Output)), beside[0] if beside else None)
+    has_literal = any(isinstance(source, _Literal) for source in sources)
+    anchor = neighbour if has_literal and neighbour and frames.gives_into_loop(neighbour) else None
     tensors = []
     for slot, source in enumerate(sources):
         if isinstance(source, _Literal):
             source = constant(graph, source.value, source.dtype, name=graph.unique_name(f"{owner}/input_{slot}"))
+            if anchor:
+                graph.add_control_edge(anchor, source.node)
         tensors.append(source)
     return tensors
 

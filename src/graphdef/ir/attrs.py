@@ -57,11 +57,8 @@ class Attrs(MutableMapping[str, Any]):
 
     def raw(self, name: str) -> AttrValue | None:
         """The message for an attribute, or its default, or None. Read it only."""
-        stored = self.stored
-        if name in stored:
-            return stored[name]
         schema = self._node.schema
-        return schema.defaults.get(name) if schema else None
+        return schema.value(name, self.stored) if schema else self.stored.get(name)
 
     def __getitem__(self, name: str) -> Any:
         value = self.raw(name)

@@ -1,4 +1,4 @@
-"""A graph as flat lists, for copying and pickling without recursion."""
+"""Copying nodes and graphs. A graph goes through flat lists, so neither copying nor pickling recurses."""
 
 from __future__ import annotations
 
@@ -15,6 +15,23 @@ from graphdef.proto import GraphDef, NodeDef, binary
 if TYPE_CHECKING:
     from graphdef.ir.graph import Graph
     from graphdef.ir.library import FunctionLibrary
+
+
+_LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
+
+
+def proto_for(graph: Graph, node: Node) -> NodeDef:
+    """A NodeDef that means in `graph` what the node means in its own. In old graphs `shape {}` is an unknown shape."""
+    proto = node._proto
+    if (
+        node.op == "Placeholder"
+        and node.graph.versions.producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS < graph.versions.producer
+        and "shape" in proto.attr
+        and not proto.attr["shape"].shape.dim
+    ):
+        proto = binary.clone(proto)
+        proto.attr["shape"].shape.unknown_rank = True
+    return proto
 
 
 class _NodeState(NamedTuple):

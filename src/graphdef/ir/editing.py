@@ -84,7 +84,7 @@ def bypass(graph: Graph, node: Node, input: int = 0) -> None:
     if reason := bypass_obstacle(node, input):
         raise InvalidArgumentError(f"Cannot bypass {node}: {reason}")
     stand_ins, waits_for = _stand_ins(node, input), node.control_inputs
-    producers = [tensor.node for tensor in stand_ins]
+    producers = _producers(node, stand_ins)
     for edge in node.out_edges:
         if edge.dst.is_op:
             # Every input of an IdentityN is ready before any of its outputs is.
@@ -101,6 +101,13 @@ def _stand_ins(node: Node, input: int) -> list[Output]:
     return [node.input_edge(input).tensor] if node.num_outputs and node.num_inputs else []
 
 
+def _producers(node: Node, stand_ins: list[Output]) -> list[Node]:
+    """What those who waited for the node wait for now. An Assert's inputs may hold them in a branch or a loop."""
+    if not stand_ins and node.graph._may_have_control_flow():
+        return [edge.src for edge in node.in_edges if not edge.is_control]
+    return [tensor.node for tensor in stand_ins]
+
+
 def bypass_obstacle(node: Node, input: int = 0) -> str | None:
     """Why taking the node out would break the graph or change which nodes run."""
     if node.op in kinds.CONTROL_FLOW:
@@ -109,12 +116,14 @@ def bypass_obstacle(node: Node, input: int = 0) -> str | None:
         return f"its input {quoted(node._dangling[0][1])} is not in the graph"
     stand_ins = _stand_ins(node, input)
     hands_on_control = bool(node.control_inputs) or len(stand_ins) > 1
+    producers = set(_producers(node, stand_ins))
+    reads_switch = any(producer.op in kinds.SWITCH for producer in producers)
     for edge in node.out_edges:
         if not edge.dst.is_op:
             continue
-        if edge.dst is node:
-            return "it feeds itself"
-        if (edge.is_control or len(stand_ins) > 1) and any(tensor.node.op in kinds.SWITCH for tensor in stand_ins):
+        if edge.dst is node or edge.dst in producers:
+            return "it is on a cycle"
+        if (edge.is_control or len(stand_ins) > 1) and reads_switch:
             return f"it tells {edge.dst} which branch of a Switch was taken"
         if edge.is_control:
             continue

@@ -66,6 +66,19 @@ def map_frames(order: Iterable[Node], *, given: Iterable[Edge] = ()) -> FrameMap
     return found
 
 
+def gives_into_loop(node: Node) -> bool:
+    """Whether its consumers run inside a loop. In a sound graph every path back from it tells the same."""
+    if not node.graph._may_have_control_flow():
+        return False
+    depth, seen = 0, set()
+    current: Node | None = node
+    while current and current not in seen and depth <= 0:
+        seen.add(current)
+        depth += (current._op in kinds.ENTER) - (current._op in kinds.EXIT)
+        current = next((edge.src for edge in current.in_edges if edge.src.is_op and not is_back_edge(edge)), None)
+    return depth > 0
+
+
 def loop_frames(graph: Graph) -> list[Frame]:
     """The graph's TensorFlow 1 loops, outer ones first."""
     found = map_frames(topological_order(graph))

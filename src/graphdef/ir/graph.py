@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
 from graphdef.errors import InvalidArgumentError, NotFoundError, did_you_mean, quoted
-from graphdef.ir import adding, copying, editing, frames, printing, reading, traversal, validation, writing
+from graphdef.ir import adding, copying, editing, frames, kinds, printing, reading, traversal, validation, writing
 from graphdef.ir.colocation import ColocationIndex
 from graphdef.ir.edge import Edge, edges_into, with_edge, without_edge
 from graphdef.ir.library import FunctionLibrary
-from graphdef.ir.names import CONTROL_SLOT, check_name, parse_input
+from graphdef.ir.names import CONTROL_SLOT, as_valid_name, check_name, is_valid_name, parse_input
 from graphdef.ir.node import SINK_ID, SOURCE_ID, Node
 from graphdef.ir.output import Output
 from graphdef.proto import GraphDef, NodeDef, VersionDef, binary
@@ -41,6 +41,7 @@ class Graph:
         self.revision = 0
         """Goes up with every edit of a node or an edge."""
         self._shell = GraphDef(versions={"producer": release.GRAPH_VERSION})  # all but nodes and functions
+        self.library.versions = self._shell.versions
         self._nodes: list[Node | None] = []
         self._edges: list[Edge | None] = []
         self._num_edges = 0
@@ -48,6 +49,7 @@ class Graph:
         self._awaited: dict[str, list[Node]] = {}  # names that dangling inputs mention
         self._last_suffix: dict[str, int] = {}
         self._colocation: ColocationIndex | None = None
+        self._saw_control_flow: bool | None = None
         self.source, self.sink = (
             Node(self, id, name, "NoOp", NodeDef(name=name, op="NoOp"), None)
             for id, name in ((SOURCE_ID, "_SOURCE"), (SINK_ID, "_SINK"))
@@ -182,6 +184,8 @@ class Graph:
         if isinstance(name, Output):
             self.check_tensor(name)
             return name
+        if not isinstance(name, str):
+            raise InvalidArgumentError(f"Expected a tensor's name or an Output, not {name!r}")
         node, index = parse_input(name)
         return self[name if index == CONTROL_SLOT else node].output(index)
 
@@ -210,6 +214,12 @@ class Graph:
         self.check_node(node)
         if not node.is_op:
             raise InvalidArgumentError(f"The source and the sink cannot be {action}")
+
+    def _may_have_control_flow(self) -> bool:
+        """False only if there is no TensorFlow 1 branch or loop. It scans the graph once."""
+        if self._saw_control_flow is None:
+            self._saw_control_flow = any(node._op in kinds.CONTROL_FLOW for node in self.op_nodes())
+        return self._saw_control_flow
 
     # Names
 
@@ -286,14 +296,17 @@ class Graph:
     def _set_proto(self, node: Node, proto: NodeDef) -> None:
         node._proto, node._op, node._ports = proto, proto.op, None
         self.revision += 1
+        if node._op in kinds.CONTROL_FLOW:
+            self._saw_control_flow = True
         if self._colocation is not None:
             self._colocation.note(node)
 
     def copy_node(self, node: Node, name: str | None = None) -> Node:
         """Add a node with the op, device and attributes of `node`, which may be another graph's. It has no edges."""
-        if not node.is_op:
-            raise InvalidArgumentError("The source and the sink cannot be copied")
-        copy = self._insert(node._proto, self.new_name(node.name) if name is None else name)
+        (node.graph if isinstance(node, Node) else self)._check_op_node(node, "copied")
+        if name is None:
+            name = self.new_name(node.name if is_valid_name(node.name) else as_valid_name(node.name))
+        copy = self._insert(copying.proto_for(self, node), name)
         copy._rewired = True
         return copy
 

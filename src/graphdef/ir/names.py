@@ -31,8 +31,8 @@ def parse_input(text: str) -> tuple[str, int]:
     if text.startswith("^"):
         return text[1:], CONTROL_SLOT
     name, _, index = text.rpartition(":")
-    if name and index.isascii() and index.isdigit() and len(index) < 10:
-        return name, int(index)
+    if name and index.isascii() and index.isdigit() and len(index.lstrip("0")) < 10:
+        return name, int(index[-9:])
     return text, 0
 
 

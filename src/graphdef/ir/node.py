@@ -178,16 +178,15 @@ class Node:
         return min(max(used, *(self._outputs or ()), 0) + 1, MAX_PORTS)
 
     def check_output(self, index: int) -> None:
-        if not 0 <= index < (self.num_outputs if self.ports.outputs else MAX_PORTS):
+        side = self.ports.outputs
+        if not 0 <= index < (len(side.dtypes) if side else MAX_PORTS):
             raise self._no_such_slot("output", self.num_outputs, index)
 
     def output(self, index: int = 0) -> Output:
+        self.check_output(index)  # every time, for an edit may have taken the output away
         if self._outputs is None:
             self._outputs = {}
-        elif index in self._outputs:
-            return self._outputs[index]
-        self.check_output(index)
-        return self._outputs.setdefault(index, Output(self, index))
+        return self._outputs.get(index) or self._outputs.setdefault(index, Output(self, index))
 
     @property
     def outputs(self) -> list[Output]:

@@ -57,6 +57,9 @@ def _reach(
 
 def topological_order(graph: Graph, nodes: Iterable[Node] | None = None) -> list[Node]:
     """The nodes, each after its inputs, bar the back edges of loops. An order that is already right is kept."""
+    nodes = None if nodes is None else list(nodes)
+    for node in nodes or ():
+        graph._check_op_node(node, "sorted")
     order, cycles = sort_and_find_cycles(graph, nodes)
     if cycles:
         raise InvalidArgumentError(f"The graph has a cycle through {listed(node.name for node in cycles[0])}")

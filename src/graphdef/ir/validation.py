@@ -6,25 +6,26 @@ from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from graphdef import dtypes
-from graphdef.errors import GraphError, counted, listed, quoted
-from graphdef.ir import colocation, frames, traversal, writing
+from graphdef.errors import counted, listed, printable, quoted
+from graphdef.ir import attr_checks, colocation, frames, kinds, traversal, writing
+from graphdef.ir.devices import is_valid_device
 from graphdef.ir.names import CONTROL_SLOT, NAME_RULE, format_input, is_valid_name
 from graphdef.ir.problems import Problem, Severity
 from graphdef.ir.reading import paused_collector
 from graphdef.schema import attributes, release
 from graphdef.schema.signature import OPAQUE, Ports
-from graphdef.shapes import Shape
 
 if TYPE_CHECKING:
     from graphdef.ir.edge import Edge
     from graphdef.ir.graph import Graph
+    from graphdef.ir.library import FunctionLibrary
     from graphdef.ir.node import Node
 
 
 def validate(graph: Graph) -> list[Problem]:
     """Every problem of the graph's own nodes, each with severity, node and message."""
-    return [*_version_problems(graph), *node_problems(graph, graph.op_nodes())]
+    of_file = [] if graph.function else [*_version_problems(graph), *_library_problems(graph.library)]
+    return of_file + node_problems(graph, graph.op_nodes())
 
 
 def node_problems(graph: Graph, nodes: Iterable[Node], *, given: Container[Edge] = ()) -> list[Problem]:
@@ -46,14 +47,31 @@ def node_problems(graph: Graph, nodes: Iterable[Node], *, given: Container[Edge]
 
 def _version_problems(graph: Graph) -> Iterator[Problem]:
     versions, ours = graph.versions, f"TensorFlow {release.TENSORFLOW} is version {release.GRAPH_VERSION}"
-    if graph.function:
-        return
     if versions.producer < release.MIN_PRODUCER:
         yield Problem("error", None, f"producer version {versions.producer} is too old to be read", "version")
     if versions.min_consumer > release.GRAPH_VERSION:
         yield Problem("error", None, f"it needs a reader of version {versions.min_consumer}; {ours}", "version")
     if release.GRAPH_VERSION in versions.bad_consumers:
         yield Problem("error", None, f"it bans readers of version {release.GRAPH_VERSION}; {ours}", "version")
+
+
+def _library_problems(library: FunctionLibrary) -> Iterator[Problem]:
+    for function in library:
+        if function.name in library.ops:
+            yield Problem("error", None, "an op has the same name", "library", function.name)
+    # Only a file can give a function two gradients, and any edit of the library leaves one.
+    for entry in () if library.revision else library._read.gradient:
+        if entry.gradient_func != (kept := library.find_gradient(entry.function_name)):
+            message = f"it has two gradient functions, {quoted(entry.gradient_func)} and {quoted(str(kept))}"
+            yield Problem("error", None, message, "library", entry.function_name)
+    severity: Severity = "error" if len(library) else "warning"  # the importer passes over a library of no functions
+    for name, gradient in library.gradients.items():
+        if name not in library:
+            yield Problem(severity, None, "it has a gradient function, but is not defined", "library", name)
+        elif gradient not in library:
+            yield Problem(severity, None, f"its gradient function {quoted(gradient)} is not defined", "library", name)
+    if len(library) and all(library.find_gradient(function.name) in library for function in library):
+        yield Problem("error", None, "the gradient functions of the library form a cycle", "library")
 
 
 class _Checker:
@@ -69,7 +87,7 @@ class _Checker:
 
     def check(self, node: Node) -> None:
         """The common node, which has nothing wrong with it, should get through here quickly."""
-        name, ports = node._name, node.ports
+        name, ports, proto = node._name, node.ports, node._proto
         if not is_valid_name(name):
             self.report(node, "name", f"its name is not valid: {NAME_RULE}")
         elif name[0] == "_" and not self.graph.function:
@@ -78,61 +96,54 @@ class _Checker:
             self._check_op(node, ports)
         if not self._is_plainly_wired(node, ports):
             self._check_inputs(node, ports)
-        if colocation.ATTR in node._proto.attr:
-            for other in colocation.colocated_with(node):
-                if other not in self.graph:
-                    self.report(node, "colocation", f"it is colocated with {quoted(other)}, which is not in the graph")
+        if node._op in kinds.MERGE:
+            self._check_merge(node)
+        if (device := proto.device) and not is_valid_device(device):
+            self.report(node, "device", f"its device {quoted(device)} is not of a form like '/job:a/device:GPU:0'")
+        stored = proto.attr
+        if colocation.ATTR in stored:
+            self._check_colocation(node)
+        if attr_checks.OUTPUT_SHAPES in stored and ports.outputs:
+            name = attr_checks.OUTPUT_SHAPES
+            if fault := attr_checks.output_shapes_fault(stored[name], len(ports.outputs.dtypes)):
+                self.report(node, "attribute", f"attribute {quoted(name)} {fault}")
 
     def _is_special(self, node: Node) -> bool:
         """Whether its op has more to check than the types and ranges of attributes."""
         special = self._needs_a_closer_look.get(node._op)
         if special is None:
             schema = self.graph.library.schema(node._op)
-            kinds_of_attr = {attributes.element_kind(attr.type) or attr.type for attr in schema.attrs.values()}
-            special = schema.proto.HasField("deprecation") or bool(kinds_of_attr & {"func", "shape", "tensor"})
+            special = schema.proto.HasField("deprecation") or attr_checks.has_structured_attrs(schema)
             self._needs_a_closer_look[node._op] = special
         return special
 
     def _check_op(self, node: Node, ports: Ports) -> None:
-        schema, function = node.schema, self.graph.function
+        schema = node.schema
         if schema is None:
             self.report(node, "unknown-op", f"its op {quoted(node.op)} is not one of TensorFlow's, nor a function")
             return
-        for message in ports.errors:
-            self.report(node, "attribute", message)
-        for name in ports.unknown_attrs:
-            self.report(node, "unknown-attribute", f"{node.op} has no attribute {quoted(name)}", "warning")
-        for name in ports.placeholders:
-            if function is None or name not in function.schema.attrs:
-                self.report(node, "attribute", f"it uses {quoted('$' + name)}, which no function around it declares")
+        for finding in attr_checks.check_declared(node, schema, ports):
+            self.report(node, *finding)
         removed = schema.proto.deprecation.version
         if schema.proto.HasField("deprecation") and self.graph.versions.producer >= removed:
-            self.report(node, "version", f"{node.op} was removed in graph version {removed}, and this graph is newer")
-        for name, value in node.attrs.stored.items():
-            if name not in schema.attrs:
-                continue
-            for func in attributes.functions_in(value):
-                if func.name and self.graph.library.find_schema(func.name) is None:
-                    message = f"attribute {quoted(name)} names the function {quoted(func.name)}, which is not defined"
-                    self.report(node, "missing-function", message, "warning")
-            try:
-                if "shape" in schema.kind(name):
-                    attributes.decode(value)
-                elif value.HasField("tensor"):
-                    self._check_tensor(node, name)
-            except GraphError as error:
-                self.report(node, "attribute", f"attribute {quoted(name)}: {error}")
+            message = f"{printable(node.op)} was removed in graph version {removed}, and this graph is not older"
+            self.report(node, "version", message)
 
-    def _check_tensor(self, node: Node, name: str) -> None:
-        tensor = node.attrs.stored[name].tensor
-        dtype, shape = dtypes.from_enum(tensor.dtype), Shape.from_proto(tensor.tensor_shape)
-        if not shape.is_fully_defined:
-            self.report(node, "attribute", f"attribute {quoted(name)} is a tensor of the partial shape {shape}")
-        elif dtype.size and (size := len(tensor.tensor_content)) and size != dtype.size * (shape.num_elements or 0):
-            message = f"attribute {quoted(name)} holds {counted(size, 'byte')}, which is no {dtype}{shape}"
-            self.report(node, "attribute", message, "warning")
-        if node.op == "Const" and (declared := node.output().dtype).is_known and declared is not dtype:
-            self.report(node, "dtype", f"its dtype is {declared}, but its value is {dtype}", "warning")
+    def _check_colocation(self, node: Node) -> None:
+        if not attributes.is_list_of(node.attrs.stored[colocation.ATTR], "string"):
+            self.report(node, "colocation", f"attribute {quoted(colocation.ATTR)} must be list(string)")
+        for other in colocation.colocated_with(node):
+            if other not in self.graph:
+                self.report(node, "colocation", f"it is colocated with {quoted(other)}, which is not in the graph")
+
+    def _check_merge(self, node: Node) -> None:
+        """TensorFlow's importer waits for exactly one way into a loop: it stalls on none, and aborts on two."""
+        from_next = [edge for edge in node.in_edges if edge.src._op in kinds.NEXT_ITERATION]
+        back_edges = sum(not edge.is_control for edge in from_next)
+        if back_edges < len(from_next):
+            self.report(node, "loop", "a Merge cannot have a NextIteration as a control input")
+        elif back_edges and (ways_in := node.num_inputs - back_edges) != 1:
+            self.report(node, "loop", f"a loop's Merge takes one input that is no NextIteration, but it has {ways_in}")
 
     def _is_plainly_wired(self, node: Node, ports: Ports) -> bool:
         """Whether its edges are the expected data inputs, in order and of the very types, and then control."""
@@ -164,7 +175,9 @@ class _Checker:
         fed = Counter([*(edge.dst_input for edge in edges), *(slot for slot, _ in node._dangling if slot >= 0)])
         due, highest = node.num_inputs, max(fed, default=-1) + 1
         if highest > due or (highest < due and writing.is_untouched(node)):
-            self.report(node, "input-count", f"{node.op} takes {counted(due, 'input')}, but it has {highest}")
+            self.report(
+                node, "input-count", f"{printable(node.op)} takes {counted(due, 'input')}, but it has {highest}"
+            )
         elif open_slots := [str(slot) for slot in range(due) if not fed[slot]]:
             for slot in open_slots[:8]:
                 self.report(node, "open-input", f"input {slot} is open: nothing feeds it")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numbers
 import operator
-from collections.abc import Callable, Mapping
+import struct
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,6 +49,12 @@ def element_kind(kind: str) -> str | None:
     return kind[5:-1] if kind.startswith("list(") else None
 
 
+def is_list_of(value: AttrValue, kind: str) -> bool:
+    """An empty list, and a message with no value, are lists of any kind."""
+    fields = [field.name for field, _ in value.list.ListFields()]
+    return value.WhichOneof("value") in ("list", None) and fields in ([], [FIELD_OF_KIND[kind]])
+
+
 def _to_array(proto: TensorProto) -> Any:
     from graphdef import tensors
 
@@ -87,6 +94,12 @@ def _encode_string(value: Any) -> bytes:
     return bytes(value.encode("utf-8", "surrogateescape") if isinstance(value, str) else _expect(value, bytes))
 
 
+def _encode_float(value: Any) -> float:
+    number = float(_expect(value, numbers.Real))
+    struct.pack("<f", number)  # raises where protobuf would store infinity
+    return number
+
+
 def _encode_bool(value: Any) -> bool:
     if _guess_kind(value) != "bool":
         raise TypeError
@@ -114,7 +127,7 @@ def _encode_func(value: Any) -> NameAttrList:
 _ENCODERS: dict[str, Callable[[Any], Any]] = {
     "string": _encode_string,
     "int": lambda value: operator.index(_expect(value, numbers.Integral)),
-    "float": lambda value: float(_expect(value, numbers.Real)),
+    "float": _encode_float,
     "bool": _encode_bool,
     "type": lambda value: dtypes.as_dtype(value).enum,
     "shape": _encode_shape,
@@ -150,7 +163,7 @@ def encode(value: Any, kind: str = "") -> AttrValue:
     try:
         if (element := element_kind(kind)) is None:
             return AttrValue(**{FIELD_OF_KIND[kind]: _ENCODERS[kind](value)})
-        if isinstance(value, str | bytes):
+        if isinstance(value, str | bytes | Mapping | Set):
             raise TypeError
         return AttrValue(list={FIELD_OF_KIND[element]: [_ENCODERS[element](item) for item in value]})
     except InvalidArgumentError:

@@ -82,12 +82,19 @@ class OpSchema:
         """The declared type of an attribute, such as `list(int)`; empty if there is no such attribute."""
         return self.attrs[attr].type if attr in self.attrs else ""
 
+    def value(self, name: str, attrs: Mapping[str, AttrValue]) -> AttrValue | None:
+        """An attribute of a node. As in TensorFlow's importer, the default stands in for a message with no value."""
+        if name not in attrs:
+            return self.defaults.get(name)
+        value = attrs[name]
+        return value if value.WhichOneof("value") else self.defaults.get(name, value)
+
     def ports(self, attrs: Mapping[str, AttrValue]) -> Ports:
         """Most nodes of an op have the same few attributes, so they share one answer."""
         key: list[object] = []
         for name in attrs:
-            if name in self._tensor_attrs:
-                key += name, attrs[name].WhichOneof("value")
+            if name in self._tensor_attrs and attrs[name].HasField("tensor"):
+                key += name, None
             elif not name.startswith("_") or name in self.attrs:
                 key += name, attrs[name].SerializeToString()
         ports = self._ports.get(frozen := tuple(key))
@@ -100,7 +107,7 @@ class OpSchema:
     def _resolve(self, given: Mapping[str, AttrValue]) -> Ports:
         values, errors, placeholders = {}, [], []
         for name, declared in self.attrs.items():
-            value = given[name] if name in given else self.defaults.get(name)
+            value = self.value(name, given)
             if value is None:
                 errors.append(f"attribute {quoted(name)} is missing")
                 continue
