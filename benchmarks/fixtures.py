@@ -1,0 +1,72 @@
+"""The files that benchmarks work on. Each is built once, in a process of its own, and kept in build/bench/."""
+
+import random
+import tempfile
+from pathlib import Path
+
+from benchmarks.measure import in_fresh_process
+
+CACHE = Path(__file__).parents[1] / "build" / "bench"
+FULL_SIZE = 100_000
+DAG_WINDOW = 50
+FAN_INPUTS = 10
+
+
+def scaled(size, scale):
+    return max(10, round(size * scale))
+
+
+def dag(size):
+    """A GraphDef of `size` two-input float ops, each fed from the 50 nodes before it."""
+    return _cached(f"dag-{size}.pb", _write_graph, size, DAG_WINDOW, True)
+
+
+def fan(size):
+    """A GraphDef in which 10 inputs, `n0` to `n9`, feed `size` two-input ops."""
+    return _cached(f"fan-{size}.pb", _write_graph, size, FAN_INPUTS, False)
+
+
+def resnet50():
+    """A SavedModel folder, with random weights, at batch 1."""
+    return _cached("resnet50", _write_keras_model, "ResNet50")
+
+
+def mobilenet_v2():
+    """A SavedModel folder, with random weights, at batch 1."""
+    return _cached("mobilenet_v2", _write_keras_model, "MobileNetV2")
+
+
+def _cached(name, write, *arguments):
+    path = CACHE / name
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:  # an interrupted build must not pass for a fixture
+            in_fresh_process(write, Path(folder, name), *arguments)
+            Path(folder, name).rename(path)
+    return path
+
+
+def _write_graph(path, size, inputs, window_slides):
+    import graphdef as gd
+
+    choose = random.Random(0)
+    float32 = gd.proto.AttrValue(type=1)
+    graph_def = gd.Graph().to_proto()
+    for index in range(inputs):
+        graph_def.node.add(name=f"n{index}", op="Placeholder", attr={"dtype": float32})
+    for index in range(inputs, inputs + size):
+        window = range(index - inputs, index) if window_slides else range(inputs)
+        sources = [f"n{source}" for source in choose.choices(window, k=2)]
+        op = choose.choice(["AddV2", "Sub", "Mul", "Maximum"])
+        graph_def.node.add(name=f"n{index}", op=op, input=sources, attr={"T": float32})
+    path.write_bytes(graph_def.SerializeToString(deterministic=True))
+
+
+def _write_keras_model(path, application):
+    import keras
+    import tensorflow as tf
+
+    keras.utils.set_random_seed(0)
+    model = getattr(keras.applications, application)(weights=None)
+    image = tf.TensorSpec((1, *model.input_shape[1:]), tf.float32, name="image")
+    model.export(str(path), format="tf_saved_model", input_signature=[image], verbose=False)
