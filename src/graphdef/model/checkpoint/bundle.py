@@ -1,0 +1,204 @@
+"""V2 checkpoints: `prefix.index`, a table that says where each tensor lies in `prefix.data-00000-of-00002`, ..."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from graphdef import dtypes
+from graphdef.dtypes import DType
+from graphdef.errors import FormatError, GraphError, counted, listed, located, quoted
+from graphdef.model.checkpoint.base import MAX_SHARDS, Checkpoint, Entry, check_version, stored_dims, stored_dtype
+from graphdef.model.checkpoint.payloads import ByteOrder, Payload
+from graphdef.model.checkpoint.slices import SLICE_KEY_START, Dims, Region
+from graphdef.model.checkpoint.storage import MappedFile
+from graphdef.model.checkpoint.table import Table
+from graphdef.model.files import inside, shown
+from graphdef.proto import BundleEntryProto, BundleHeaderProto
+from graphdef.proto.binary import decode
+from graphdef.shapes import Shape
+
+if TYPE_CHECKING:
+    from graphdef.tensors import Array
+
+HEADER_KEY = b""
+_BYTE_ORDERS: dict[int, ByteOrder] = {0: "little", 1: "big"}
+
+
+def index_path(prefix: Path) -> Path:
+    return Path(f"{prefix}.index")
+
+
+def shard_path(prefix: Path, number: int, count: int) -> Path:
+    return Path(f"{prefix}.data-{number:05}-of-{count:05}")
+
+
+def table_key(name: str) -> bytes:
+    return name.encode(errors="surrogateescape")
+
+
+class Record(NamedTuple):
+    """What the index says of a tensor or a slice. That of a sliced tensor only lists the slices."""
+
+    name: str
+    dtype: DType
+    dims: Dims
+    proto: BundleEntryProto
+
+
+class Bundle(Checkpoint):
+    version = 2
+
+    def __init__(self, prefix: Path) -> None:
+        super().__init__(prefix)
+        self.index = MappedFile(index_path(prefix))
+        with located(shown(self.index.path)):
+            table = Table(self.index)
+            rows = dict(table)
+            self._read_header(rows.pop(HEADER_KEY, None))
+            self.records = {key: self._parse(key, row) for key, row in rows.items()}
+            self._list_entries()
+            self._refuse_shared_bytes()
+        self._index_fingerprint = table.fingerprint()
+        self._verified: set[bytes] = set()
+        self._map_shards()
+
+    def problems(self) -> list[str]:
+        lost: dict[int, list[Record]] = {}
+        sizes = {number: shard.size for number, shard in self.shards.items()}
+        for record in self._stored():
+            if record.proto.offset + record.proto.size > sizes.get(record.proto.shard_id, -1):
+                lost.setdefault(record.proto.shard_id, []).append(record)
+        return [
+            f"{self._shard_fault(number, max(record.proto.offset + record.proto.size for record in records))}. "
+            f"That loses {listed(dict.fromkeys(record.name for record in records), 3)}"
+            for number, records in sorted(lost.items())
+        ]
+
+    def verify(self) -> None:
+        for key, record in self.records.items():
+            if not record.proto.slices:
+                self.checked_payload(key)
+
+    def checked_payload(self, key: bytes) -> Payload:
+        """The bytes under a key of the table, checked afresh."""
+        self._verified.discard(key)
+        with located(self._place(self.records[key].name)):
+            return self._payload(key)
+
+    def _read_part(self, key: str, region: Region | None) -> Array:
+        return self._payload(region.key(table_key(key)) if region else table_key(key)).array()
+
+    def _read_string(self, key: str) -> bytes:
+        if key in self.regions:
+            raise FormatError("A single string cannot be stored in slices")
+        return self._payload(table_key(key)).strings()[0]
+
+    def _fingerprint(self) -> bytes:
+        return self._index_fingerprint
+
+    def _payload(self, key: bytes) -> Payload:
+        _, dtype, dims, proto = self.records[key]
+        shard, end = self.shards.get(proto.shard_id), proto.offset + proto.size
+        if shard is None or end > shard.size:
+            raise FormatError(self._shard_fault(proto.shard_id, end))
+        payload = Payload(shard, proto.offset, end, dtype, dims, self.order)
+        if key not in self._verified:
+            with located(shown(shard.path.name)):
+                if payload.checksum() != proto.crc32c:
+                    raise FormatError("The checksum is wrong: the file is damaged, or belongs to another checkpoint")
+            self._verified.add(key)
+        return payload
+
+    def _shard_fault(self, number: int, needed: int) -> str:
+        path = shown(shard_path(self.prefix, number, self.shard_count))
+        if number in self.shards:
+            size = counted(self.shards[number].size, "byte")
+            return f"The shard {path} is cut short: it has {size}, and needs {needed:,}"
+        return self._unreadable.get(number, f"The shard {path} is missing")
+
+    def _stored(self) -> Iterator[Record]:
+        return (record for record in self.records.values() if not record.proto.slices)
+
+    # Opening
+
+    def _read_header(self, row: bytes | None) -> None:
+        if row is None:
+            raise FormatError("The index has no header")
+        self.header = decode(BundleHeaderProto, row)
+        check_version(self.header.version)
+        self.shard_count: int = self.header.num_shards
+        if not 0 <= self.shard_count <= MAX_SHARDS:
+            raise FormatError(f"The index declares {self.shard_count:,} shards")
+        if self.header.endianness not in _BYTE_ORDERS:
+            raise FormatError(f"The index declares the unknown byte order {self.header.endianness}")
+        self.order = _BYTE_ORDERS[self.header.endianness]
+
+    def _parse(self, key: bytes, row: bytes) -> Record:
+        name = key.decode(errors="surrogateescape")
+        try:
+            proto = decode(BundleEntryProto, row)
+            record = Record(name, stored_dtype(proto.dtype), stored_dims(proto.shape), proto)
+            if not proto.slices:
+                self._check_location(record)
+        except FormatError as error:  # `located` would cost as much as the rest
+            raise FormatError(f"tensor {quoted(name)}: {error}") from None
+        return record
+
+    def _check_location(self, record: Record) -> None:
+        _, dtype, dims, proto = record
+        if not 0 <= proto.shard_id < self.shard_count:
+            raise FormatError(f"It lies in shard {proto.shard_id:,} of {self.shard_count:,}")
+        if proto.offset < 0 or proto.size < 0:
+            raise FormatError("Its offset or its size is negative")
+        count = math.prod(dims)
+        wrong_size = dtype.size and proto.size != count * dtype.size
+        if wrong_size or (dtype in (dtypes.string, dtypes.variant) and proto.size < count):
+            raise FormatError(f"A {dtype} tensor of shape {list(dims)} does not take {counted(proto.size, 'byte')}")
+
+    def _list_entries(self) -> None:
+        entries, regions = {}, {}
+        for key, (name, dtype, dims, proto) in list(self.records.items()):
+            if key.startswith(SLICE_KEY_START):
+                continue
+            size = proto.size
+            if proto.slices:
+                with located(f"tensor {quoted(name)}"):
+                    regions[name] = [Region.from_proto(part, dims) for part in proto.slices]
+                    stored = sum(self._claim_slice(key, region).proto.size for region in regions[name])
+                    if len(set(regions[name])) < len(regions[name]):
+                        raise FormatError("Its slices overlap: one is listed twice")
+                size = math.prod(dims) * dtype.size or stored
+            entries[name] = Entry(dtype, Shape(dims), size)
+        self.entries, self.regions = entries, regions
+
+    def _claim_slice(self, owner: bytes, region: Region) -> Record:
+        whole, key = self.records[owner], region.key(owner)
+        part = self.records.get(key)
+        if part is None or part.proto.slices or (part.dtype, part.dims) != (whole.dtype, region.dims):
+            raise FormatError("The index lacks one of its slices, or gives it another dtype or shape")
+        self.records[key] = part._replace(name=whole.name)
+        return part
+
+    def _refuse_shared_bytes(self) -> None:
+        """No writer makes them, and with them a small file could stand for any amount of data."""
+        spans = sorted((r.proto.shard_id, r.proto.offset, r.proto.size, r.name) for r in self._stored() if r.proto.size)
+        for (shard, start, size, name), (next_shard, next_start, _, next_name) in pairwise(spans):
+            if shard == next_shard and start + size > next_start:
+                raise FormatError(f"The tensors {quoted(name)} and {quoted(next_name)} lie in the same bytes")
+
+    def _map_shards(self) -> None:
+        self.shards: dict[int, MappedFile] = {}
+        self._unreadable: dict[int, str] = {}
+        for number in range(self.shard_count):
+            path = shard_path(self.prefix, number, self.shard_count)
+            if os.path.lexists(path):
+                try:
+                    self.shards[number] = MappedFile(inside(path.parent, path.name))
+                except GraphError as error:
+                    self._unreadable[number] = str(error)
+        self.files = [self.index.path, *(shard.path for shard in self.shards.values())]

@@ -1,0 +1,136 @@
+"""Compressed tables are read, and a damaged file gives a FormatError or the right values."""
+
+import random
+import struct
+
+import cramjam
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from graphdef.errors import FormatError, UnsupportedError
+from graphdef.model.checkpoint import open_checkpoint, write_checkpoint
+from graphdef.model.checkpoint.storage import Checksum, MappedFile
+from graphdef.model.checkpoint.table import Table, encode_table
+from graphdef.proto import BundleHeaderProto
+from graphdef.proto.text_scalars import varint
+
+VALUES = {"grid": [[1, 2], [3, 4]], "text": [b"one", b""], "x": 0.5}
+
+
+def saved(folder, version):
+    """The prefix, and the table file."""
+    prefix, names, specs = str(folder / "c"), ["grid", "grid", "text", "x"], ["2 2 0,1:-", "2 2 1,1:-", "", ""]
+    data = [[[1, 2]], [[3, 4]], VALUES["text"], 0.5]
+    if version == 1:
+        tf.raw_ops.SaveSlices(filename=prefix, tensor_names=names, shapes_and_slices=specs, data=data)
+    else:
+        tf.raw_ops.SaveV2(prefix=prefix, tensor_names=names, shape_and_slices=specs, tensors=data)
+    return folder / "c", folder / ("c" if version == 1 else "c.index")
+
+
+def read_all(prefix):
+    checkpoint = open_checkpoint(prefix)
+    checkpoint.problems()
+    checkpoint.verify()
+    return {name: checkpoint.read(name).tolist() for name in checkpoint.entries}
+
+
+def block(records):
+    rows = [varint(0) + varint(len(key)) + varint(len(value)) + key + value for key, value in records]
+    return b"".join(rows) + struct.pack("<II", 0, 1)
+
+
+def table(content, compression=b"\0"):
+    """A file of one data block, whose checksums hold whatever the content."""
+
+    def sealed(data, kind):
+        return data + kind + struct.pack("<I", Checksum([data, kind]).masked)
+
+    body, index = sealed(content, compression), block([(b"\xff", varint(0) + varint(len(content)))])
+    footer = (varint(len(body)) + varint(len(index))) * 2
+    return body + sealed(index, b"\0") + footer.ljust(40, b"\0") + encode_table({})[-8:]
+
+
+def snappy(data):
+    return bytes(cramjam.snappy.compress_raw(data))
+
+
+def mutated(data, chance):
+    start = chance.randrange(len(data))
+    patch = chance.choice([chance.randbytes(1), bytes([data[start] ^ 1 << chance.randrange(8)]), b"\xff" * 8 + b"\x3f"])
+    return data[:start] if chance.random() < 0.1 else data[:start] + patch + data[start + 1 :]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_compressed_blocks(tmp_path, version):
+    prefix, file = saved(tmp_path, version)
+    file.write_bytes(table(snappy(block(Table(MappedFile(file)))), b"\1"))
+    assert tf.train.load_checkpoint(str(prefix)).get_tensor("x") == 0.5
+    assert read_all(prefix) == VALUES
+
+
+LONG_KEYS = block([(b"k" * 5000, b"")])[:-8] + b"".join(varint(5000 + n) + b"\1\0k" for n in range(5000)) + bytes(4)
+
+
+@pytest.mark.parametrize(
+    ("content", "fault"),
+    [
+        (b"", "cut short"),
+        (table(varint(2**32 - 1) + b"\0a", b"\1"), "cannot hold"),
+        (table(b"\x09\xff\xff", b"\1"), "compressed block is damaged"),
+        (table(block([]), b"\7"), "unknown compression"),
+        (table(block([])), "no header"),
+        (table(block([(b"b", b""), (b"a", b"")])), "out of order"),
+        (table(LONG_KEYS), "record of the table is damaged"),
+        (encode_table({b"": BundleHeaderProto(num_shards=2**31 - 1).SerializeToString()}), "2,147,483,647 shards"),
+        (encode_table({b"": BundleHeaderProto(version={"min_consumer": 2}).SerializeToString()}), "later format"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_index_is_refused(tmp_path, content, fault):
+    (tmp_path / "c.index").write_bytes(content)
+    with pytest.raises(FormatError, match=rf"c\.index: .*{fault}"):
+        open_checkpoint(tmp_path / "c")
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_random_damage_never_changes_a_value(tmp_path, version):
+    prefix, _ = saved(tmp_path, version)
+    originals, chance, refused = {file: file.read_bytes() for file in sorted(tmp_path.iterdir())}, random.Random(1), 0
+    for file, original in originals.items():
+        for _ in range(200):
+            file.write_bytes(mutated(original, chance))
+            try:
+                assert read_all(prefix) == VALUES
+            except FormatError as error:
+                assert str(prefix) in str(error)
+                refused += 1
+        file.write_bytes(original)
+    assert refused > 150
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_random_damage_behind_valid_checksums(tmp_path, version):
+    prefix, file = saved(tmp_path, version)
+    rows, chance, refused = dict(Table(MappedFile(file))), random.Random(2), 0
+    for _ in range(300):
+        key = chance.choice(list(rows))
+        for content in (
+            table(block({**rows, key: mutated(rows[key], chance)}.items())),
+            table(mutated(block(rows.items()), chance)),
+            table(mutated(snappy(block(rows.items())), chance), b"\1"),
+        ):
+            file.write_bytes(content)
+            try:
+                read_all(prefix)
+            except (FormatError, UnsupportedError):  # the latter for a dtype that a later TensorFlow may have
+                refused += 1
+    assert refused > 450
+
+
+@pytest.mark.parametrize("name", ["", "\0x"])
+def test_reserved_names_are_refused(tmp_path, name):
+    with pytest.raises(ValueError, match="cannot hold a tensor named"):
+        write_checkpoint(tmp_path / "c", {name: np.zeros(1)})
+    assert not list(tmp_path.iterdir())
