@@ -1,5 +1,8 @@
 """TensorFlow's graph layer, without TensorFlow: open a model, check it, edit it and write it back."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from graphdef import proto
 from graphdef.dtypes import (
     DType,
@@ -55,11 +58,42 @@ from graphdef.ir.graph import Graph
 from graphdef.ir.library import FunctionLibrary
 from graphdef.ir.names import CONTROL_SLOT
 from graphdef.ir.node import Node
+from graphdef.ir.outlining import make_function
 from graphdef.ir.output import Output
 from graphdef.ir.problems import Problem
+from graphdef.model.loading import load
+from graphdef.model.model import Model
+from graphdef.model.signatures import Signature
 from graphdef.schema.attributes import AttrPlaceholder, FunctionRef
 from graphdef.schema.registry import OpRegistry
 from graphdef.shapes import Shape
+
+if TYPE_CHECKING:
+    from graphdef.passes.extract import extract
+    from graphdef.passes.freeze import freeze
+    from graphdef.reports.check import check
+    from graphdef.reports.info import info
+    from graphdef.rewrite.inlining import inline_calls
+
+# These are imported on first use, so that a quick look at a model does not pay for them.
+_LAZY = {
+    "check": "reports.check",
+    "extract": "passes.extract",
+    "freeze": "passes.freeze",
+    "info": "reports.info",
+    "inline_calls": "rewrite.inlining",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'graphdef' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"graphdef.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
+
 
 __version__ = "0.1.0"
 
@@ -78,18 +112,22 @@ __all__ = [
     "GraphWarning",
     "InvalidArgumentError",
     "LimitError",
+    "Model",
     "Node",
     "NotFoundError",
     "OpRegistry",
     "Output",
     "Problem",
     "Shape",
+    "Signature",
     "UnsupportedError",
     "as_dtype",
     "bfloat16",
     "bool",
+    "check",
     "complex64",
     "complex128",
+    "extract",
     "float4_e2m1fn",
     "float8_e4m3b11fnuz",
     "float8_e4m3fn",
@@ -99,12 +137,17 @@ __all__ = [
     "float16",
     "float32",
     "float64",
+    "freeze",
+    "info",
+    "inline_calls",
     "int2",
     "int4",
     "int8",
     "int16",
     "int32",
     "int64",
+    "load",
+    "make_function",
     "make_node_def",
     "proto",
     "qint8",

@@ -86,6 +86,14 @@ def redefine(
         graph.add_control_edge(former[0], node)
 
 
+def set_constant(graph: Graph, node: Node, array: Any, dtype: DType) -> None:
+    """As `redefine` to a Const, without the copies that would make a large array slow."""
+    from graphdef import tensors
+
+    redefine(graph, node, "Const", attrs={"dtype": dtype, "value": AttrValue(tensor={"dtype": dtype.enum})})
+    node._proto.attr["value"].tensor.CopyFrom(tensors.from_numpy(array, dtype))  # nothing shares this NodeDef yet
+
+
 def _prepare(
     graph: Graph, op: str, name: str, inputs: Iterable[Any], attrs: Mapping[str, Any] | None
 ) -> tuple[NodeDef, list[Output | _Literal]]:

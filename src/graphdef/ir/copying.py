@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from graphdef.ir.edge import Edge, pack
 from graphdef.ir.names import parse_input
 from graphdef.ir.node import SINK_ID, Node
+from graphdef.ir.placeholders import LAST_VERSION_WITHOUT_SCALARS
 from graphdef.ir.reading import paused_collector
 from graphdef.proto import GraphDef, NodeDef, binary
 
@@ -17,15 +18,12 @@ if TYPE_CHECKING:
     from graphdef.ir.library import FunctionLibrary
 
 
-_LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
-
-
 def proto_for(graph: Graph, node: Node) -> NodeDef:
     """A NodeDef that means in `graph` what the node means in its own. In old graphs `shape {}` is an unknown shape."""
     proto = node._proto
     if (
         node.op == "Placeholder"
-        and node.graph.versions.producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS < graph.versions.producer
+        and node.graph.versions.producer <= LAST_VERSION_WITHOUT_SCALARS < graph.versions.producer
         and "shape" in proto.attr
         and not proto.attr["shape"].shape.dim
     ):
@@ -53,6 +51,7 @@ class Snapshot:
     num_node_ids: int
     num_edge_ids: int
     last_suffix: dict[str, int]
+    revision: int
 
     def encoded(self) -> Snapshot:
         """With bytes for messages, whose classes pickle cannot find by name."""
@@ -83,13 +82,14 @@ def snapshot(graph: Graph) -> Snapshot:
             graph.num_node_ids,
             graph.num_edge_ids,
             dict(graph._last_suffix),
+            graph.revision,
         )
 
 
 def restore(graph: Graph, state: Snapshot) -> Graph:
     """Fill a new graph."""
     graph._shell, graph.library, graph._last_suffix = state.shell, state.library, state.last_suffix
-    graph.library.versions = graph._shell.versions
+    graph.library.versions, graph.revision = graph._shell.versions, state.revision
     with paused_collector():
         nodes = {node.id: node for node in graph.nodes()}
         graph._nodes += [None] * (state.num_node_ids - SINK_ID - 1)

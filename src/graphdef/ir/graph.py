@@ -20,6 +20,8 @@ from graphdef.schema.registry import OpRegistry
 if TYPE_CHECKING:
     from graphdef.ir.function import Function
 
+_REVISION_WHEN_READ = 1  # for the edge from the source to the sink
+
 
 class Listener(Protocol):
     """Something outside the graph that refers into it, and follows its edits."""
@@ -96,12 +98,21 @@ class Graph:
         graph_def.CopyFrom(self._shell)
         with reading.paused_collector():
             graph_def.node.extend(writing.saved_protos(filter(None, self._nodes[SINK_ID + 1 :])))
+        self._write_library(graph_def)
+
+    def _write_library(self, graph_def: GraphDef) -> None:
         library = self.library.to_proto()
         if library.ByteSize():
             graph_def.library.CopyFrom(library)
 
     def to_bytes(self) -> bytes:
         return binary.encode(self.to_proto())
+
+    def to_chunks(self) -> Iterator[bytes]:
+        """The bytes of `to_bytes` in pieces, so that large constants are never all copied at once."""
+        rest = binary.clone(self._shell)
+        self._write_library(rest)
+        return writing.chunks(self.op_nodes(), rest)
 
     def to_text(self) -> str:
         from graphdef.proto import text_writer
@@ -117,6 +128,11 @@ class Graph:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (self.ops, copying.snapshot(self).encoded())
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether a node, an edge or a function has been changed since it was read."""
+        return self.revision > _REVISION_WHEN_READ or self.library.revision > 0
 
     @property
     def versions(self) -> VersionDef:
@@ -398,6 +414,7 @@ class Graph:
     add_op = adding.add_op
     constant = adding.constant
     redefine = adding.redefine
+    set_constant = adding.set_constant
     bypass = editing.bypass
     insert_on_edge = editing.insert_on_edge
     remove_nodes = editing.remove_nodes

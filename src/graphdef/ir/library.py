@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any
 
-from graphdef.errors import InvalidArgumentError, NotFoundError, did_you_mean, quoted
+from graphdef.errors import InvalidArgumentError, NotFoundError, did_you_mean, printable, quoted
 from graphdef.ir.function import Function, same_definition
 from graphdef.proto import FunctionDef, FunctionDefLibrary, VersionDef, binary
 from graphdef.schema import release
@@ -135,10 +135,11 @@ class FunctionLibrary:
         return new
 
     def remove(self, name: str) -> None:
-        """Remove a function and its gradient entry. Nodes that call it are left as they are."""
+        """Remove a function and the gradient entries that name it. Nodes that call it are left as they are."""
         self._edits += self[name].revision + 1
         del self._functions[name]
-        self._gradients.pop(name, None)
+        for entry in [entry for entry in self._gradients.items() if name in entry]:
+            del self._gradients[entry[0]]
 
     def remove_gradient(self, name: str) -> None:
         if self._gradients.pop(name, None) is None:
@@ -147,7 +148,7 @@ class FunctionLibrary:
 
     # What is used
 
-    def reachable(self, names: Iterable[str]) -> list[Function]:
+    def reachable(self, names: Iterable[str], gradients: bool = True) -> list[Function]:
         """The named functions, with all that they call and their gradients. Names of no function are passed over."""
         found: dict[str, Function] = {}
         pending = list(names)
@@ -156,7 +157,8 @@ class FunctionLibrary:
             if name in self._functions and name not in found:
                 found[name] = self._functions[name]
                 pending += found[name].callees
-                pending.append(self._gradients.get(name, ""))
+                if gradients and name in self._gradients:
+                    pending.append(self._gradients[name])
         return [function for name, function in self._functions.items() if name in found]
 
     def keep_reachable(self, names: Iterable[str]) -> None:
@@ -195,7 +197,11 @@ class FunctionLibrary:
         return copy
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.ops, binary.encode(self.to_proto()))
+        return _unpickle, (self.ops, binary.encode(self.to_proto()), self.revision)
+
+    def __str__(self) -> str:
+        gradients = [f"gradient of {printable(name)}: {printable(g)}" for name, g in self._gradients.items()]
+        return "\n\n".join([*map(str, self), *gradients])
 
     def __repr__(self) -> str:
         return f"<FunctionLibrary: {len(self):,} functions>"
@@ -205,7 +211,8 @@ def _definition(function: object) -> FunctionDef:
     return function.definition if isinstance(function, Function) else binary.own(FunctionDef, function)
 
 
-def _unpickle(ops: OpRegistry, data: bytes) -> FunctionLibrary:
+def _unpickle(ops: OpRegistry, data: bytes, revision: int) -> FunctionLibrary:
     library = FunctionLibrary(ops)
+    library._edits = revision
     library.adopt(FunctionDefLibrary.FromString(data))
     return library

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 from graphdef import dtypes
 from graphdef.errors import GraphError, printable
-from graphdef.ir import traversal, writing
+from graphdef.ir import kinds, traversal, writing
 from graphdef.proto import AttrValue, TensorProto
 from graphdef.schema import attributes
 from graphdef.shapes import Shape
 
 if TYPE_CHECKING:
+    from graphdef.ir.function import Function
     from graphdef.ir.graph import Graph
     from graphdef.ir.node import Node
 
@@ -21,6 +22,29 @@ _MAX_SHOWN_ELEMENTS = 8
 def format_graph(graph: Graph) -> str:
     order, _ = traversal.sort_and_find_cycles(graph)
     return "\n".join(map(format_node, order))
+
+
+def format_function(function: Function) -> str:
+    from graphdef.schema import specs
+
+    signature = function.schema.proto
+    attrs, inputs, outputs = (
+        ", ".join(printable(show(part)) for part in parts)
+        for show, parts in (
+            (specs.format_attr, signature.attr),
+            (specs.format_arg, signature.input_arg),
+            (specs.format_arg, signature.output_arg),
+        )
+    )
+    lines = [f"def {printable(function.name)}{f'[{attrs}]' if attrs else ''}({inputs}) -> ({outputs}):"]
+    try:
+        order, _ = traversal.sort_and_find_cycles(function.body)
+    except GraphError as error:
+        return f"{lines[0]}\n  # {error}"
+    lines += [format_node(node) for node in order if node.op not in (kinds.ARGUMENT, kinds.RESULT)]
+    returned = [text for node in function._decoded().by_index(kinds.RESULT) for text in writing.input_list(node) or "?"]
+    returned += [f"^{node.name}" for node in function.control_results.values()]
+    return "\n  ".join([*lines, f"return {', '.join(map(printable, returned))}".rstrip()])
 
 
 def format_node(node: Node, every_attr: bool = False) -> str:

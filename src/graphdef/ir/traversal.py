@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from graphdef.errors import InvalidArgumentError, listed
 from graphdef.ir import kinds
+from graphdef.ir.names import CONTROL_SLOT
 from graphdef.ir.output import Output
 
 if TYPE_CHECKING:
@@ -32,6 +33,14 @@ def ancestors(graph: Graph, start: Start, *, follow: EdgeFilter | None = None) -
 def descendants(graph: Graph, start: Start, *, follow: EdgeFilter | None = None) -> list[Node]:
     """`start` and all that depends on it, in id order. Only edges that pass `follow` are crossed."""
     return _reach(graph, start, attrgetter("out_edges"), attrgetter("dst"), follow)
+
+
+def needed_nodes(graph: Graph, wanted: Iterable[Output | Node], given: Iterable[Output]) -> list[Node]:
+    """The nodes that must run for `wanted`, when the tensors `given` come from outside."""
+    cut = {(tensor.node, tensor.index) for tensor in given}
+    cut |= {(node, CONTROL_SLOT) for node, _ in cut if node.num_outputs == 1}
+    start = [item for item in wanted if not isinstance(item, Output) or (item.node, item.index) not in cut]
+    return graph.ancestors(start, follow=lambda edge: (edge.src, edge.src_output) not in cut)
 
 
 def _reach(

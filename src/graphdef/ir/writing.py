@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from graphdef.errors import InvalidArgumentError, quoted
 from graphdef.ir.edge import Edge
 from graphdef.ir.names import CONTROL_SLOT, format_input
-from graphdef.proto import NodeDef, binary
+from graphdef.proto import GraphDef, NodeDef, binary
 
 if TYPE_CHECKING:
     from graphdef.ir.node import Node
@@ -60,6 +60,20 @@ def saved_protos(nodes: Iterable[Node]) -> list[NodeDef]:
             check_finished(node)
             protos.append(node_proto(node, input_list(node) if node._read is None else None))
     return protos
+
+
+def chunks(nodes: Iterable[Node], rest: GraphDef) -> Iterator[bytes]:
+    """The encoding of a GraphDef of `nodes` and of what `rest` holds. Nodes are its first field."""
+    size = 0
+    for node in nodes:
+        data = binary.encode(saved_protos([node])[0])
+        yield binary.field_header(1, len(data))
+        yield data
+        size += len(data) + 6
+        binary.check_size("GraphDef", size)
+    data = binary.encode(rest)
+    binary.check_size("GraphDef", size + len(data))
+    yield data
 
 
 def check_finished(node: Node) -> None:

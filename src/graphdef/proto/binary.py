@@ -23,20 +23,37 @@ def decode(kind: type[M], data: bytes | bytearray | memoryview) -> M:
 
 def encode(message: Message, like: bytes | None = None) -> bytes:
     """Equal messages give equal bytes. If `like` encodes the same message, it is returned to the letter."""
-    too_large = LimitError(
-        f"The {message.DESCRIPTOR.name} is over 2 GiB, which no protocol buffer can hold. "
-        "Keep the weights as variables in a SavedModel"
-    )
     try:
         data = message.SerializeToString(deterministic=True)
     except (EncodeError, ValueError):
-        raise too_large from None
+        raise _too_large(message.DESCRIPTOR.name) from None
     if len(data) > MAX_MESSAGE_BYTES:
-        raise too_large
+        raise _too_large(message.DESCRIPTOR.name)
     # Writers differ in the order of map entries, which keeps the length.
     if like is not None and len(like) == len(data) and encode(decode(type(message), like)) == data:
         return like
     return data
+
+
+def check_size(what: str, size: int) -> None:
+    if size > MAX_MESSAGE_BYTES:
+        raise _too_large(what)
+
+
+def _too_large(what: str) -> LimitError:
+    return LimitError(
+        f"The {what} would be over 2 GiB, which no protocol buffer can hold. "
+        "Keep the weights as variables: `extract` or `convert` to a SavedModel folder"
+    )
+
+
+def field_header(number: int, size: int) -> bytes:
+    """What stands before `size` bytes of a message or string field with a number below 16."""
+    header = bytearray([number << 3 | 2])
+    while size > 0x7F:
+        header.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*header, size])
 
 
 def clone(message: M) -> M:

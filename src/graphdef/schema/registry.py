@@ -56,6 +56,11 @@ class OpRegistry:
             raise InvalidArgumentError(f"Op {quoted(proto.name)} is already registered with another signature")
         return existing
 
+    @property
+    def custom(self) -> list[str]:
+        """The ops that were registered here."""
+        return list(self._custom)
+
     def find(self, name: str) -> OpSchema | None:
         return _builtin_schema(name) if name in _builtin_defs() else self._custom.get(name)
 

@@ -75,6 +75,7 @@ class OpSchema:
             name for arg in self.inputs for name in (arg.type_attr, arg.number_attr, arg.type_list_attr) if name
         }
         """The attributes that follow from a node's inputs."""
+        self.has_function_attrs = any("func" in attr.type for attr in proto.attr)
         self._tensor_attrs = {attr.name for attr in proto.attr if attr.type == "tensor"}
         self._ports: dict[tuple[object, ...], Ports] = {}
 

@@ -1,0 +1,3 @@
+from graphdef.cli import main
+
+main()

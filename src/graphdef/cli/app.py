@@ -1,0 +1,62 @@
+"""The command group, and how errors, warnings and signals end a command."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+import warnings
+from typing import Any
+
+import click
+
+import graphdef
+from graphdef.cli import inspecting, rewriting
+from graphdef.errors import GraphError, GraphWarning, printable
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", GraphWarning)
+            warnings.showwarning = _show_warning
+            try:
+                return super().invoke(ctx)
+            except GraphError as error:
+                click.echo(f"error: {printable(str(error))}", err=True)
+            except MemoryError:
+                click.echo("error: there is not enough memory for this model", err=True)
+            except KeyboardInterrupt:
+                ctx.exit(130)
+        ctx.exit(1)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"warning: {printable(str(message))}", err=True)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(graphdef.__version__, prog_name="graphdef")
+def cli() -> None:
+    """Open, check, edit, simplify and run TensorFlow models, without TensorFlow."""
+
+
+for _module in (inspecting, rewriting):
+    for _command in _module.COMMANDS:
+        cli.add_command(_command)
+
+
+def main() -> None:
+    # A graph is a great many linked objects that live until the end; frequent collections would only rescan them.
+    gc.set_threshold(200_000, 20, 100)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        cli(prog_name="graphdef")
+    finally:
+        gc.freeze()  # nor need they be taken apart one by one at exit
+        try:
+            sys.stdout.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,75 @@
+"""The flags that several commands share, and JSON output."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def comma_separated(_context: click.Context, _parameter: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
+    """`--flag a,b --flag c` gives three names, and no flag gives None."""
+    return [name.strip() for value in values for name in value.split(",") if name.strip()] if values else None
+
+
+def name_list(flag: str, metavar: str, help: str, *names: str, **settings: Any) -> Callable[[F], F]:
+    return click.option(flag, *names, metavar=metavar, multiple=True, callback=comma_separated, help=help, **settings)
+
+
+def _split_pairs(
+    _context: click.Context, _parameter: click.Parameter, values: tuple[str, ...]
+) -> list[tuple[str, str]]:
+    for value in values:
+        if not all(value.partition("=")):
+            raise click.BadParameter(f"{value!r} needs a name, '=' and a value.")
+    return [value.partition("=")[::2] for value in values]
+
+
+def pairs(flag: str, metavar: str, help: str) -> Callable[[F], F]:
+    """A flag that takes `name=value`, and may be repeated."""
+    return click.option(flag, metavar=metavar, multiple=True, callback=_split_pairs, help=help)
+
+
+def _apply(function: F, *decorators: Callable[[Any], Any]) -> F:
+    for decorator in reversed(decorators):
+        function = decorator(function)
+    return function
+
+
+def as_json(function: F) -> F:
+    return click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")(function)
+
+
+def loading(function: F) -> F:
+    return _apply(
+        function,
+        name_list("--tags", "TAG,...", "The tag set of a SavedModel. Default: serve, or the only one."),
+        click.option("--checkpoint", metavar="PREFIX", help="The weights. Default: those beside the model."),
+    )
+
+
+def computation(function: F) -> F:
+    return _apply(
+        function,
+        click.option("--signature", metavar="NAME", help="Default: serving_default, or the only one."),
+        name_list("--inputs", "TENSOR,...", "The tensors to feed, such as x:0."),
+        name_list("--outputs", "TENSOR,...", "The tensors to compute. Default: the signature's, or the likely ones."),
+        loading,
+    )
+
+
+def source_and_destination(function: F) -> F:
+    return _apply(
+        function,
+        click.argument("src"),
+        click.argument("dest"),
+        click.option("--force", is_flag=True, help="Replace DEST if it exists."),
+    )
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2))

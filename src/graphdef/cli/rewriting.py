@@ -1,0 +1,131 @@
+"""The commands that write a model."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from graphdef.cli import options
+from graphdef.errors import printable
+from graphdef.model import files
+from graphdef.model.loading import load
+from graphdef.model.model import Model
+
+
+def open_for(src: str, dest: str, force: bool, tags: list[str] | None, checkpoint: str | None) -> Model:
+    """Refuse a bad DEST before any work is done."""
+    from graphdef.model.saving import format_of
+
+    format_of(dest)
+    files.check_destination(Path(dest), force)
+    return load(src, tags=tags, checkpoint=checkpoint)
+
+
+def write_computation(model: Model, dest: str, force: bool, as_json: bool, **more: Any) -> None:
+    """Save a model of one computation, and say how to run it."""
+    from graphdef.reports.written import describe_written, format_written
+
+    model.save(dest, overwrite=force)
+    report = describe_written(model, dest)
+    if as_json:
+        options.print_json(report | more)
+    else:
+        click.echo(format_written(report))
+
+
+@click.command()
+@options.source_and_destination
+@click.option("--text", is_flag=True, default=None, help="Write a .meta file or a SavedModel as text.")
+@options.computation
+@options.as_json
+def convert(
+    src: str, dest: str, force: bool, text: bool | None, tags: Any, checkpoint: Any, as_json: bool, **choice: Any
+) -> None:
+    """Change a model's format, losing nothing that DEST can hold.
+
+    DEST ends in .pb, .pbtxt, .meta or .npz (weights), or is a folder for a SavedModel. A graph that becomes a
+    SavedModel gets a signature from --inputs and --outputs, or from its likely ones.
+    """
+    from graphdef.passes.convert import convert
+
+    model = open_for(src, dest, force, tags, checkpoint)
+    convert(model.copy_of_tag_set() if tags else model, dest, **choice).save(dest, overwrite=force, text=text)
+    if as_json:
+        options.print_json({"path": dest})
+
+
+@click.command()
+@options.source_and_destination
+@options.computation
+@options.as_json
+def extract(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json: bool, **choice: Any) -> None:
+    """Cut out what lies between some inputs and outputs, which may be inside functions.
+
+    A GraphDef cannot hold variables' values, so for a .pb or .pbtxt they become constants.
+    """
+    from graphdef.passes.convert import for_destination
+    from graphdef.passes.extract import extract
+
+    model = extract(open_for(src, dest, force, tags, checkpoint), **choice)
+    write_computation(for_destination(model, dest), dest, force, as_json)
+
+
+@click.command()
+@options.source_and_destination
+@options.computation
+@options.as_json
+def freeze(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json: bool, **choice: Any) -> None:
+    """Inline functions and turn variables into constants."""
+    from graphdef.passes.freeze import freeze
+
+    write_computation(freeze(open_for(src, dest, force, tags, checkpoint), **choice), dest, force, as_json)
+
+
+@click.command()
+@options.source_and_destination
+@options.pairs("--rename", "OLD=NEW", "Rename a node or tensor.")
+@options.pairs("--rename-signature", "OLD=NEW", "Rename a signature.")
+@options.pairs("--rename-key", "OLD=NEW", "Rename a key, in --signature or in every signature that has it.")
+@click.option("--add-signature", metavar="NAME", help="Add a signature of --inputs and --outputs, each KEY=TENSOR.")
+@options.name_list("--drop-signature", "NAME", "Remove a signature.")
+@click.option("--clear-devices", is_flag=True, help="Remove every device placement.")
+@click.option("--set-device", metavar="[PATTERN=]DEVICE", multiple=True, help="Place all nodes, or those that match.")
+@click.option("--strip-default-attrs", is_flag=True, help="Leave out attributes that are at their default.")
+@options.computation
+@options.as_json
+def edit(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json: bool, **flags: Any) -> None:
+    """Rename, change signatures and devices. Edits apply in the order of the options below."""
+    from graphdef.passes import edit
+
+    if not any(value for name, value in flags.items() if name not in ("signature", "inputs", "outputs")):
+        raise click.UsageError("Say what to edit; --help lists the edits.")
+    if (flags["inputs"] or flags["outputs"]) and not flags["add_signature"]:
+        raise click.UsageError("--inputs and --outputs go with --add-signature.")
+    model = open_for(src, dest, force, tags, checkpoint)
+    for old, new in flags["rename"]:
+        edit.rename_tensor(model, old, new)
+    for old, new in flags["rename_signature"]:
+        model.signatures.rename(old, new)
+    for old, new in flags["rename_key"]:
+        edit.rename_key(model, old, new, flags["signature"])
+    if flags["add_signature"]:
+        edit.add_signature(model, flags["add_signature"], flags["signature"], flags["inputs"], flags["outputs"])
+    for name in flags["drop_signature"] or ():
+        del model.signatures[name]
+    if flags["clear_devices"]:
+        edit.set_devices(model, "")
+    for setting in flags["set_device"]:
+        pattern, _, device = setting.rpartition("=")
+        edit.set_devices(model, device, pattern or "*")
+    if flags["strip_default_attrs"]:
+        edit.strip_default_attrs(model)
+    model.save(dest, overwrite=force)
+    if as_json:
+        options.print_json({"path": dest})
+    else:
+        click.echo(f"wrote {printable(dest)}")
+
+
+COMMANDS = [convert, extract, freeze, edit]

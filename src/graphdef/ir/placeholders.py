@@ -1,0 +1,29 @@
+"""Placeholders, whose `shape` attribute changed its meaning over time."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from graphdef.dtypes import DType
+from graphdef.shapes import SCALAR, UNKNOWN, Shape
+
+if TYPE_CHECKING:
+    from graphdef.ir.graph import Graph
+    from graphdef.ir.node import Node
+
+LAST_VERSION_WITHOUT_SCALARS = 21
+
+
+def declared_shape(node: Node) -> Shape:
+    """The `shape` attribute of a placeholder or a variable. In an old graph, an empty shape means any shape."""
+    shape = node.attrs.get("shape")
+    if not isinstance(shape, Shape):
+        return UNKNOWN
+    is_old = node.graph.versions.producer <= LAST_VERSION_WITHOUT_SCALARS
+    if shape == SCALAR and (node.op == "Variable" or (is_old and node.op == "Placeholder")):
+        return UNKNOWN
+    return shape
+
+
+def add_placeholder(graph: Graph, name: str, dtype: DType, shape: Shape) -> Node:
+    return graph.add_op("Placeholder", name=name, attrs={"dtype": dtype, "shape": shape})

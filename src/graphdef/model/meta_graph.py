@@ -1,0 +1,176 @@
+"""One graph with what a MetaGraphDef says about it: tags, signatures, collections, saver and assets."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from graphdef.errors import GraphWarning
+from graphdef.ir import kinds
+from graphdef.ir.graph import Graph
+from graphdef.ir.names import parse_input
+from graphdef.ir.node import Node
+from graphdef.ir.output import Output
+from graphdef.model import references
+from graphdef.model.references import References
+from graphdef.model.signatures import Signatures
+from graphdef.proto import MetaGraphDef, binary
+from graphdef.schema.registry import OpRegistry
+
+SERVE = "serve"
+INIT_SIGNATURE = "__saved_model_init_op"
+INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+TABLE_INITIALIZERS = "table_initializer"
+TABLE_INIT_NODE = "init_all_tables"
+
+
+class MetaGraph:
+    """It listens to its graph, so its references follow renames, replacements and removals."""
+
+    def __init__(self, graph: Graph, proto: MetaGraphDef | None = None) -> None:
+        self.graph = graph
+        self.signatures = Signatures(self)
+        self._proto = MetaGraphDef(graph_def={}) if proto is None else proto
+        self._references: References | None = None
+        self._was_edited = False
+        self._captures: dict[int, int] = {}
+        graph.listeners.append(self)
+
+    @classmethod
+    def adopt(cls, proto: MetaGraphDef, ops: OpRegistry | None = None) -> MetaGraph:
+        """Take a message apart. Its own list of ops supplies the signatures of custom ops."""
+        custom = [op for op in proto.meta_info_def.stripped_op_list.op if op.name not in (ops or OpRegistry())]
+        if custom:
+            functions = {function.signature.name for function in proto.graph_def.library.function}
+            ops = ops.copy() if ops else OpRegistry()
+            for op in custom:
+                if op.name not in functions and op.name not in ops:
+                    ops.register_proto(op)
+        has_graph = proto.HasField("graph_def")
+        graph = Graph.adopt(proto.graph_def if has_graph else MetaGraphDef().graph_def, ops)
+        proto.ClearField("graph_def")
+        if has_graph:
+            proto.graph_def.SetInParent()
+        meta = cls(graph, proto)
+        meta._find_captures()
+        return meta
+
+    def _find_captures(self) -> None:
+        """The last inputs of a call are the objects that its function has captured."""
+        concrete_functions = self._proto.object_graph_def.concrete_functions
+        for call in self.graph.select(op=kinds.CALL) if concrete_functions else ():
+            function = call.attrs.raw("f")
+            if function is not None and function.func.name in concrete_functions:
+                objects = concrete_functions[function.func.name].bound_inputs
+                first = call.num_inputs - len(objects)
+                for edge in call.in_edges:
+                    if 0 <= edge.dst_input - first < len(objects) and edge.src_output == 0 and edge.src.op != "Const":
+                        self._captures[edge.src.id] = objects[edge.dst_input - first]
+
+    @property
+    def captures(self) -> dict[Node, int]:
+        """The variables, tables and assets of the top-level graph that stand for objects of the object graph."""
+        nodes = ((self.graph.find_node_id(id), object_id) for id, object_id in self._captures.items())
+        return {node: id for node, id in nodes if node is not None and node.op != "Const"}
+
+    @property
+    def is_edited(self) -> bool:
+        return self._was_edited or self.graph.is_edited
+
+    @property
+    def proto(self) -> MetaGraphDef:
+        """All but the graph. Read it only."""
+        if self._references:
+            self._references.flush()
+        return self._proto
+
+    def edit(self) -> MetaGraphDef:
+        """As `proto`, to be changed before the graph next is."""
+        proto, self._references, self._was_edited = self.proto, None, True
+        return proto
+
+    def write_into(self, proto: MetaGraphDef) -> None:
+        proto.CopyFrom(self.proto)
+        if self.proto.HasField("graph_def") or self.graph.num_op_nodes:
+            self.graph.write_into(proto.graph_def)
+        if self.is_edited or not self.proto.HasField("meta_info_def"):
+            self._list_custom_ops(proto)
+
+    def _list_custom_ops(self, proto: MetaGraphDef) -> None:
+        listed = {op.name for op in proto.meta_info_def.stripped_op_list.op}
+        for name in sorted(set(self.graph.ops.custom) & self.ops_in_use() - listed) if self.graph.ops.custom else ():
+            proto.meta_info_def.stripped_op_list.op.append(self.graph.ops[name].proto)
+
+    def ops_in_use(self) -> set[str]:
+        """The ops of the graph and of all its functions."""
+        library = self.graph.library
+        ops = {node.op for node in self.graph.op_nodes()}
+        ops.update(proto.op for function in library for proto in function.node_protos)
+        return {op for op in ops if op not in library or op in self.graph.ops}
+
+    def copy(self) -> MetaGraph:
+        return _restore(self.graph.copy(), self.proto, self._captures, self._was_edited)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.graph, binary.encode(self.proto), self._captures, self._was_edited)
+
+    @property
+    def tags(self) -> list[str]:
+        return list(self.proto.meta_info_def.tags)
+
+    def collection(self, key: str) -> list[str]:
+        """The node and tensor names in a collection."""
+        collections = self.proto.collection_def
+        return list(collections[key].node_list.value) if key in collections else []
+
+    @property
+    def init_ops(self) -> list[Node]:
+        """What must run once after the variables are restored, such as the initialisers of tables."""
+        signatures = self.proto.signature_def
+        infos = signatures[INIT_SIGNATURE].outputs.values() if INIT_SIGNATURE in signatures else ()
+        candidates = (
+            [info.name for info in infos],
+            *map(self.collection, (*INIT_COLLECTIONS, TABLE_INITIALIZERS)),
+            [TABLE_INIT_NODE],
+        )
+        names = next(filter(None, candidates))
+        return list(filter(None, (self.graph.find(parse_input(name)[0]) for name in names)))
+
+    @property
+    def assets(self) -> dict[str, str]:
+        """For each tensor that is fed the path of an asset, the asset's file name."""
+        assets, collections = list(self.proto.asset_file_def), self.proto.collection_def
+        if not assets and references.ASSETS_COLLECTION in collections:
+            assets = list(map(references.unpack_asset, collections[references.ASSETS_COLLECTION].any_list.value))
+        return {asset.tensor_info.name: asset.filename for asset in assets}
+
+    def add_asset(self, tensor: Output, filename: str) -> None:
+        self.edit().asset_file_def.add(tensor_info={"name": tensor.name}, filename=filename)
+
+    def set_init_op(self, node: Node) -> None:
+        self.edit().collection_def[INIT_COLLECTIONS[0]].node_list.value[:] = [node.name]
+
+    # Following the graph
+
+    @property
+    def references(self) -> References:
+        if self._references is None:
+            self._references = References(self._proto)
+        return self._references
+
+    def renamed(self, node: Node, old_name: str) -> None:
+        self.references.rename(old_name, node.name)
+
+    def replaced(self, old: Output, new: Output) -> None:
+        self.references.redirect((old.node.name, old.index), new.name)
+
+    def removed(self, node: Node) -> None:
+        for entry in self.references.remove(node.name):
+            if not entry.label.startswith("collection"):
+                warnings.warn(f"Removing {node} also removed {entry.label}", GraphWarning, stacklevel=3)
+
+
+def _restore(graph: Graph, proto: object, captures: dict[int, int], was_edited: bool) -> MetaGraph:
+    meta = MetaGraph(graph, binary.own(MetaGraphDef, proto))
+    meta._captures, meta._was_edited = captures, was_edited
+    return meta

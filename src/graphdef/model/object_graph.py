@@ -1,0 +1,130 @@
+"""Keeping a TensorFlow 2 SavedModel's object graph true to its signatures.
+
+The Session loader runs the SignatureDefs on the top-level graph. `tf.saved_model.load` looks at neither: it calls
+the functions that the object graph names. After an edit, a signature that is no longer just such a call gets a new
+function, made from the top-level graph.
+"""
+
+from __future__ import annotations
+
+import warnings
+
+from graphdef.errors import GraphError, GraphWarning, NotFoundError, UnsupportedError, quoted
+from graphdef.ir import kinds
+from graphdef.ir.names import as_valid_name
+from graphdef.ir.outlining import make_function
+from graphdef.ir.output import Output
+from graphdef.ir.traversal import needed_nodes
+from graphdef.model.meta_graph import MetaGraph
+from graphdef.model.signatures import Signature, known_shape
+from graphdef.proto import Message, MetaGraphDef, SavedObjectGraph, StructuredValue
+from graphdef.schema.attributes import encode
+
+_SIGNATURES = "signatures"
+
+
+def bring_up_to_date(meta: MetaGraph, proto: MetaGraphDef) -> None:
+    """Update `proto`, which has just been written from `meta`."""
+    work = meta.copy()
+    try:
+        _check_what_objects_name(work, proto.object_graph_def)
+        _update_signatures(work, proto.object_graph_def)
+    except GraphError as error:
+        # Without one, tf.saved_model.load reads the model as the Session loader does.
+        proto.ClearField("object_graph_def")
+        warnings.warn(
+            f"The object graph is left out, so tf.saved_model.load gives only the signatures: {error}", GraphWarning, 5
+        )
+    else:
+        proto.graph_def.library.CopyFrom(work.graph.library.to_proto())
+
+
+def _check_what_objects_name(meta: MetaGraph, objects: SavedObjectGraph) -> None:
+    for name in objects.concrete_functions:
+        meta.graph.library[name]
+    for node in objects.nodes:
+        if node.HasField("constant"):
+            meta.graph[node.constant.operation]
+        if node.HasField("asset") and node.asset.asset_file_def_index >= len(meta.proto.asset_file_def):
+            raise NotFoundError("an asset that it needs was removed")
+
+
+def _update_signatures(meta: MetaGraph, objects: SavedObjectGraph) -> None:
+    if not objects.nodes:
+        raise NotFoundError("it has no root")
+    children = _signature_map(objects).children
+    existing = {child.local_name: child.node_id for child in children if 0 <= child.node_id < len(objects.nodes)}
+    del children[:]
+    for name, signature in meta.signatures.items():
+        candidates = [existing[name]] if name in existing else []
+        candidates += existing.values()  # it may have been renamed
+        id = next((id for id in candidates if _is_plain_call(meta, signature, objects, objects.nodes[id])), None)
+        children.add(local_name=name, node_id=_add_function(meta, name, signature, objects) if id is None else id)
+
+
+def _signature_map(objects: SavedObjectGraph) -> Message:
+    root = objects.nodes[0]
+    id = next((child.node_id for child in root.children if child.local_name == _SIGNATURES), -1)
+    if not 0 <= id < len(objects.nodes):
+        id = len(objects.nodes)
+        root.children.add(local_name=_SIGNATURES, node_id=id)
+        objects.nodes.add(user_object={"identifier": "signature_map", "version": {"producer": 1, "min_consumer": 1}})
+    signature_map: Message = objects.nodes[id]
+    return signature_map
+
+
+def _is_plain_call(meta: MetaGraph, signature: Signature, objects: SavedObjectGraph, node: Message) -> bool:
+    """Whether the signature does nothing but call the function of the object `node`, under the same keys."""
+    name, keywords = node.bare_concrete_function.concrete_function_name, node.bare_concrete_function.argument_keywords
+    outputs = [tensor for _, tensor in sorted(signature.outputs.items())]
+    if name not in objects.concrete_functions or not outputs or sorted(keywords) != sorted(signature.inputs):
+        return False
+    call, concrete = outputs[0].node, objects.concrete_functions[name]
+    if call.op not in kinds.CALL or call.attrs["f"].name != name or call.control_inputs or outputs != call.outputs:
+        return False
+    given, captured = call.inputs[: len(keywords)], call.inputs[len(keywords) :]
+    arguments = meta.graph.library[name].arguments
+    return (
+        sorted(concrete.output_signature.dict_value.fields) == sorted(signature.outputs)
+        and given == [signature.inputs[key] for key in keywords]
+        and all(known_shape(ours) == known_shape(theirs) for ours, theirs in zip(given, arguments))
+        and [meta.captures.get(tensor.node) for tensor in captured] == list(concrete.bound_inputs)
+    )
+
+
+def _add_function(meta: MetaGraph, name: str, signature: Signature, objects: SavedObjectGraph) -> int:
+    graph, captures, assets = meta.graph, meta.captures, meta.assets
+    inputs, outputs = (dict(sorted(side.items())) for side in (signature.inputs, signature.outputs))
+    stops = [*inputs.values(), *(node.output() for node in captures)]
+    needed = needed_nodes(graph, outputs.values(), stops)
+    for node in needed:
+        if node.op in kinds.VARIABLE or "HashTable" in node.op or f"{node.name}:0" in assets:
+            raise UnsupportedError(f"signature {quoted(name)} needs {node}, which none of its objects stands for")
+    read = {tensor for node in needed for tensor in node.inputs} | set(outputs.values())
+    captured = [node.output() for node in captures if node.output() in read and node.output() not in inputs.values()]
+
+    function_name = graph.library.unique_name(f"__inference_signature_{as_valid_name(name).replace('/', '_')}_edited")
+    function = make_function(graph, function_name, [*inputs.values(), *captured], outputs.values())
+    for key, tensor, argument in zip(inputs, inputs.values(), function.arguments):
+        argument.node.attrs["_user_specified_name"] = key
+        argument.node.attrs["_output_shapes"] = encode([known_shape(tensor)], "list(shape)")
+
+    concrete = objects.concrete_functions[function_name]
+    concrete.bound_inputs.extend(captures[tensor.node] for tensor in captured)
+    no_positional = StructuredValue(tuple_value={})
+    concrete.canonicalized_input_signature.tuple_value.values.extend([no_positional, _specs(inputs)])
+    concrete.output_signature.CopyFrom(_specs(outputs))
+    bare = objects.nodes.add().bare_concrete_function
+    bare.concrete_function_name = function_name
+    bare.argument_keywords.extend(inputs)
+    bare.allowed_positional_arguments = int(len(inputs) == 1)
+    return len(objects.nodes) - 1
+
+
+def _specs(tensors: dict[str, Output]) -> StructuredValue:
+    specs = StructuredValue(dict_value={})
+    for key, tensor in tensors.items():
+        spec = specs.dict_value.fields[key].tensor_spec_value
+        spec.name, spec.dtype = key, tensor.dtype.base.enum
+        spec.shape.CopyFrom(known_shape(tensor).to_proto())
+    return specs

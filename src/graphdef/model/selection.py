@@ -1,0 +1,83 @@
+"""Which computation of a model is meant: by signature, by tensor names, or by a guess."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from graphdef.errors import InvalidArgumentError, listed
+from graphdef.ir import kinds
+from graphdef.ir.names import parse_input
+from graphdef.ir.node import Node
+from graphdef.ir.output import Output
+from graphdef.ir.traversal import needed_nodes
+from graphdef.model.meta_graph import MetaGraph
+from graphdef.model.roles import guess_roles
+from graphdef.model.signatures import DEFAULT_SIGNATURE, PREDICT, Signature
+
+TensorSpec = str | Output | Iterable[str | Output] | Mapping[str, str | Output] | None
+"""A tensor, several, or a mapping from keys to tensors. A name is its own key, unless it is written `key=name`."""
+
+
+def default_signature(meta: MetaGraph) -> str | None:
+    names = list(meta.signatures)
+    return DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in names else names[0] if len(names) == 1 else None
+
+
+def tensor_names(spec: TensorSpec) -> dict[str, str]:
+    """Key to tensor name. Names, unlike Outputs, hold in a copy of the graph too."""
+    if isinstance(spec, Mapping):
+        return {key: getattr(tensor, "name", str(tensor)) for key, tensor in spec.items()}
+    tensors = [spec] if isinstance(spec, str | Output) else spec or ()
+    pairs = (getattr(tensor, "name", str(tensor)).rpartition("=") for tensor in tensors)
+    return {key or name: name for key, _, name in pairs}
+
+
+def are_at_top_level(meta: MetaGraph, signature: str | None, *specs: TensorSpec) -> bool:
+    """Whether each name is a node of the graph or a key of the signature. If not, it may be inside a function."""
+    base = Signature() if signature is None else meta.signatures[signature]
+    names = [name for spec in specs for name in tensor_names(spec).values()]
+    return all(parse_input(name)[0] in meta.graph or name in base.inputs or name in base.outputs for name in names)
+
+
+def computation_of(meta: MetaGraph, signature: str | None) -> list[Node]:
+    """The nodes that a signature runs; with none, all nodes."""
+    graph = meta.graph
+    return list(graph.op_nodes()) if signature is None else graph.ancestors(meta.signatures[signature].outputs.values())
+
+
+def select(
+    meta: MetaGraph, signature: str | None = None, inputs: TensorSpec = None, outputs: TensorSpec = None
+) -> Signature:
+    """The inputs of the result are those named and every placeholder that the outputs still need."""
+    graph, named_inputs, named_outputs = meta.graph, tensor_names(inputs), tensor_names(outputs)
+    name = default_signature(meta) if signature is None else signature
+    base = Signature() if name is None else meta.signatures[name]
+
+    def resolve(names: dict[str, str], by_key: Mapping[str, Output]) -> dict[str, Output]:
+        """The name of a tensor may also be a key of the signature."""
+        return {
+            key: by_key[text]
+            if text in by_key and (signature or parse_input(text)[0] not in graph)
+            else graph.tensor(text)
+            for key, text in names.items()
+        }
+
+    if named_outputs:
+        chosen_outputs = resolve(named_outputs, base.outputs)
+    elif name is not None:
+        chosen_outputs = dict(base.outputs)
+    elif meta.signatures:
+        raise InvalidArgumentError(f"Choose a signature with --signature: {listed(meta.signatures)}")
+    else:
+        chosen_outputs = {tensor.name: tensor for tensor in guess_roles(graph).outputs}
+    if not chosen_outputs:
+        raise InvalidArgumentError("Cannot tell which tensors are the outputs; name them with --outputs")
+
+    chosen_inputs = resolve(named_inputs, base.inputs)
+    if not named_inputs and not named_outputs:
+        chosen_inputs = dict(base.inputs)
+    keys = {tensor: key for key, tensor in base.inputs.items()}
+    for node in needed_nodes(graph, chosen_outputs.values(), chosen_inputs.values()):
+        if node.op in kinds.PLACEHOLDER and node.output().name not in meta.assets:
+            chosen_inputs[keys.get(node.output(), node.output().name)] = node.output()
+    return Signature(chosen_inputs, chosen_outputs, base.method_name if not named_outputs else PREDICT)

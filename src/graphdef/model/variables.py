@@ -1,0 +1,134 @@
+"""Which entry of a checkpoint belongs to which variable or table of a graph."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from graphdef.errors import GraphError
+from graphdef.ir import kinds
+from graphdef.ir.function import callee, is_call
+from graphdef.ir.names import parse_input
+from graphdef.ir.node import Node
+from graphdef.ir.output import Output
+from graphdef.model import trackables
+from graphdef.model.checkpoint import Checkpoint
+from graphdef.model.meta_graph import MetaGraph
+
+_RESTORE = ("RestoreV2", "Restore", "RestoreSlice")
+_PASSES_ON = ("Identity", "Reshape", "Cast", "RefIdentity")
+_MAX_CALLS = 10_000
+
+
+@dataclass(frozen=True)
+class Source:
+    """An entry of a checkpoint, or the part of it that a slice spec such as `10 4 0,5:-` names."""
+
+    key: str
+    slice_spec: str = ""
+    is_reshaped: bool = False
+
+
+def resource_id(node: Node) -> tuple[str, str]:
+    """Nodes with equal ids stand for the same variable or table."""
+    return node.attrs.get("container") or "", node.attrs.get("shared_name") or node.name
+
+
+@dataclass
+class Restored:
+    """What a saver's restore op fills, by resource id."""
+
+    variables: dict[tuple[str, str], Source] = field(default_factory=dict)
+    tables: dict[tuple[str, str], tuple[Source, Source]] = field(default_factory=dict)
+
+
+class Bindings:
+    """The saver knows best. A TensorFlow 2 model's object graph knows variables that its saver skips."""
+
+    def __init__(self, meta: MetaGraph, checkpoint: Checkpoint | None) -> None:
+        self._meta, self._checkpoint = meta, checkpoint
+
+    @cached_property
+    def restored(self) -> Restored:
+        graph = self._meta.graph
+        restore_op = graph.find(parse_input(self._meta.proto.saver_def.restore_op_name)[0])
+        return _trace(graph.ancestors(restore_op) if restore_op else list(graph.op_nodes()))
+
+    @cached_property
+    def object_keys(self) -> dict[int, str]:
+        """The checkpoint key of each variable of the object graph."""
+        if self._checkpoint is None:
+            return {}
+        return trackables.keys_of_objects(self._meta.proto.object_graph_def, self._checkpoint)
+
+    def source(self, variable: Node) -> Source | None:
+        """Where the value of a variable is kept. It may be a node of a function, or of a copy of the graph."""
+        identity = resource_id(variable)
+        if (key := self.object_keys.get(self._objects.get(identity, -1))) is not None:
+            return Source(key)
+        if identity in self.restored.variables:
+            return self.restored.variables[identity]
+        if self._checkpoint and not self.restored.variables:  # with no saver, a variable goes by its name
+            names = (variable.name, identity[1])
+            return next((Source(name) for name in names if name in self._checkpoint.entries), None)
+        return None
+
+    @cached_property
+    def _objects(self) -> dict[tuple[str, str], int]:
+        return {resource_id(node): id for node, id in self._meta.captures.items() if node.op in kinds.VARIABLE}
+
+
+def _trace(nodes: list[Node]) -> Restored:
+    """Follow restored values to the writes that store them, through calls."""
+    found = Restored()
+    pending: list[tuple[list[Node], list[Output]]] = [(nodes, [])]
+    for _ in range(_MAX_CALLS):
+        if not pending:
+            break
+        nodes, arguments = pending.pop()
+        for node in nodes:
+            try:
+                if is_call(node):
+                    function = callee(node)
+                    reached = node.graph.library.reachable([function.name], gradients=False)
+                    if any(op in other.callees for other in reached for op in _RESTORE):
+                        pending.append((list(function.body.op_nodes()), [_origin(t, arguments) for t in node.inputs]))
+                elif node.op in ("Assign", "AssignVariableOp") or node.op.startswith("LookupTableImport"):
+                    target, *values = (_origin(tensor, arguments) for tensor in node.inputs)
+                    sources = list(filter(None, map(_restored_entry, values)))
+                    if len(sources) == len(values) == 1:
+                        source = replace(sources[0], is_reshaped=node.input_node(1).op == "Reshape")
+                        found.variables.setdefault(resource_id(target.node), source)
+                    elif len(sources) == 2:
+                        found.tables.setdefault(resource_id(target.node), (sources[0], sources[1]))
+            except GraphError:
+                continue  # a broken part of a saver restores nothing; `check` reports it
+    return found
+
+
+def _origin(tensor: Output, arguments: list[Output]) -> Output:
+    for _ in range(tensor.graph.num_nodes):  # a broken graph may have a cycle
+        node = tensor.node
+        if node.op == kinds.ARGUMENT and node.attrs["index"] < len(arguments):
+            return arguments[int(node.attrs["index"])]
+        if node.op not in _PASSES_ON:
+            break
+        tensor = node.input_edge(0).tensor
+    return tensor
+
+
+def _restored_entry(tensor: Output) -> Source | None:
+    node = tensor.node
+    if node.op not in _RESTORE:
+        return None
+    key, *spec = (_string_at(source.node, tensor.index) for source in node.inputs[1:])
+    return None if key is None or None in spec else Source(key, "".join(map(str, spec)))
+
+
+def _string_at(node: Node, index: int) -> str | None:
+    value = node.attrs.raw("value") if node.op == "Const" else None
+    if value is None:
+        return None
+    strings = node.attrs["value"].ravel() if value.tensor.tensor_content else value.tensor.string_val or [b""]
+    text: bytes = strings[min(index, len(strings) - 1)]
+    return text.decode("utf-8", "surrogateescape")

@@ -1,0 +1,47 @@
+"""What a model needs in order to be of use in another format."""
+
+from __future__ import annotations
+
+from graphdef.errors import InvalidArgumentError
+from graphdef.model.files import StrPath
+from graphdef.model.model import Model
+from graphdef.model.saving import format_of
+from graphdef.model.selection import TensorSpec
+from graphdef.model.signatures import DEFAULT_SIGNATURE
+
+
+def convert(
+    model: Model,
+    destination: StrPath,
+    signature: str | None = None,
+    inputs: TensorSpec = None,
+    outputs: TensorSpec = None,
+) -> Model:
+    """The model, or a copy with the signature and the saver that `destination` calls for."""
+    kind, is_chosen = format_of(destination), bool(signature or inputs or outputs)
+    if is_chosen and kind not in ("saved_model", "metagraph"):
+        raise InvalidArgumentError("That format holds no signature; to cut out inputs and outputs, use `extract`")
+    becomes_saved_model = kind == "saved_model" and model.format in ("graphdef", "metagraph")
+    if not is_chosen and not becomes_saved_model:
+        return model
+    from graphdef.model.saver import add_missing_saver
+    from graphdef.passes.edit import add_signature
+
+    model = model.copy()
+    if inputs or outputs or not model.signatures:
+        add_signature(model, signature or DEFAULT_SIGNATURE, None, inputs, outputs)
+    elif signature:
+        model.signatures[signature]
+    add_missing_saver(model)
+    return model
+
+
+def for_destination(model: Model, destination: StrPath) -> Model:
+    """A GraphDef can keep the values of variables only as constants."""
+    if model.variables is None or format_of(destination) != "graphdef":
+        return model
+    from graphdef.passes.freeze import freeze_variables, inlined
+
+    part = inlined(model, None, None, None)
+    freeze_variables(part)
+    return part.to_model()

@@ -1,0 +1,88 @@
+"""Edits to a whole model, made in place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from graphdef.errors import InvalidArgumentError, NotFoundError, listed, quoted
+from graphdef.ir import kinds
+from graphdef.ir.devices import is_valid_device
+from graphdef.ir.graph import Graph
+from graphdef.ir.names import parse_input
+from graphdef.model.model import Model
+from graphdef.model.selection import TensorSpec, are_at_top_level, computation_of, default_signature, select
+from graphdef.model.signatures import Tensors
+from graphdef.proto import binary
+from graphdef.rewrite.inlining import inline_within
+
+
+def rename_tensor(model: Model, old: str, new: str) -> None:
+    """Rename the node behind a tensor. Signatures, collections and the saver follow."""
+    (old_node, old_index), (new_node, new_index) = parse_input(old), parse_input(new)
+    if new_index != old_index and ":" in new:
+        raise InvalidArgumentError(f"Cannot rename {quoted(old)} to {quoted(new)}: a tensor keeps its output index")
+    if ":" in old:
+        model.graph.tensor(old)
+    model.graph.rename(model.graph[old_node], new_node)
+
+
+def rename_key(model: Model, old: str, new: str, signature: str | None = None) -> None:
+    """Rename an input or output key in one signature, or in all that have it."""
+    signatures = model.signatures.values() if signature is None else [model.signatures[signature]]
+    sides = [side for s in signatures for side in (s.inputs, s.outputs) if isinstance(side, Tensors) and old in side]
+    if not sides:
+        keys = {key for s in signatures for key in (*s.inputs, *s.outputs)}
+        raise NotFoundError(f"No signature has the key {quoted(old)}; the keys are {listed(sorted(keys))}")
+    for side in sides:
+        side.rename(old, new)
+
+
+def add_signature(
+    model: Model, name: str, like: str | None = None, inputs: TensorSpec = None, outputs: TensorSpec = None
+) -> None:
+    """Add a signature. Its tensors may be inside the functions that the signature `like`, or the default, calls."""
+    meta = model.meta
+    if name in meta.signatures:
+        raise InvalidArgumentError(f"There is a signature {quoted(name)} already; choose another name")
+    base = default_signature(meta) if like is None else like
+    if not are_at_top_level(meta, base, inputs, outputs):
+        inline_within(meta.graph, computation_of(meta, base))
+    meta.signatures[name] = select(meta, like, inputs, outputs)
+
+
+def set_devices(model: Model, device: str, pattern: str = "*") -> None:
+    """Place the nodes whose names match `pattern`, those of functions too. An empty device clears theirs."""
+    if not is_valid_device(device):
+        raise InvalidArgumentError(f"{quoted(device)} is no device; write one as '/job:a/device:GPU:0'")
+    matched = False
+    for graph in _graphs(model, only_placed=not device):
+        for node in graph.select(pattern=pattern):
+            matched = True
+            if node.op not in (kinds.ARGUMENT, kinds.RESULT):
+                node.device = device
+    if not matched and pattern != "*":
+        raise NotFoundError(f"No node's name matches {quoted(pattern)}")
+    if any(node.variable.device not in ("", device) for node in model.meta.proto.object_graph_def.nodes):
+        for node in model.meta.edit().object_graph_def.nodes:
+            if node.variable.device and fnmatchcase(node.variable.name, pattern):
+                node.variable.device = device
+
+
+def strip_default_attrs(model: Model) -> None:
+    """Leave out attributes that are at their default, so that a TensorFlow older than they are can load it."""
+    for graph in _graphs(model):
+        for node in graph.op_nodes():
+            schema = graph.ops.find(node.op)
+            for name, default in schema.defaults.items() if schema else ():
+                if name in node.attrs.stored and binary.encode(node.attrs.stored[name]) == binary.encode(default):
+                    del node.attrs[name]
+    if model.format != "graphdef":
+        model.meta.edit().meta_info_def.stripped_default_attrs = True
+
+
+def _graphs(model: Model, only_placed: bool = False) -> Iterator[Graph]:
+    yield model.graph
+    for function in model.graph.library:
+        if not only_placed or any(proto.device for proto in function.node_protos):
+            yield function.body

@@ -1,0 +1,36 @@
+"""Cut one computation out of a model."""
+
+from __future__ import annotations
+
+from graphdef.ir import kinds
+from graphdef.ir.node import Node
+from graphdef.model.model import Model
+from graphdef.model.saver import add_saver
+from graphdef.model.selection import TensorSpec
+from graphdef.model.variables import Source, resource_id
+from graphdef.model.weights import VariableWeights
+from graphdef.passes.initialisers import keep_needed_initialisers, restore_tables
+from graphdef.passes.isolating import isolate
+
+
+def extract(
+    model: Model, *, signature: str | None = None, inputs: TensorSpec = None, outputs: TensorSpec = None
+) -> Model:
+    """A new model with only what lies between `inputs` and `outputs`, which may be inside functions.
+
+    Inputs become placeholders. Variables stay variables, and keep their values.
+    """
+    part = isolate(model, signature, inputs, outputs)
+    keep_needed_initialisers(part)
+    restore_tables(part)
+    weights, sources = VariableWeights(None), dict[Node, Source]()
+    for variable in {resource_id(node): node for node in part.graph.select(op=kinds.VARIABLE)}.values():
+        value = model.variable_value(variable, part.bindings)
+        if value is not None:
+            sources[variable] = Source(variable.name)
+            weights.add(variable.name, value, variable.attrs["dtype"])
+    result = part.to_model()
+    if sources:
+        result.variables = weights
+        add_saver(result.meta, sources)
+    return result

@@ -1,0 +1,148 @@
+"""Inline functions, and turn variables into constants.
+
+w = VarHandleOp()
+y = StatefulPartitionedCall(x, w, f=@dense)    ->    w = Const()
+                                                     y = MatMul(x, w)
+"""
+
+from __future__ import annotations
+
+from graphdef.errors import NotFoundError, UnsupportedError, listed
+from graphdef.ir import kinds
+from graphdef.ir.editing import bypass_obstacle
+from graphdef.ir.function import called_by
+from graphdef.ir.graph import Graph
+from graphdef.ir.names import is_valid_name
+from graphdef.ir.node import Node
+from graphdef.ir.output import Output
+from graphdef.ir.placeholders import declared_shape
+from graphdef.ir.problems import refuse_errors
+from graphdef.model.model import Model
+from graphdef.model.selection import TensorSpec
+from graphdef.model.variables import resource_id
+from graphdef.passes.initialisers import initial_values, keep_needed_initialisers, restore_tables
+from graphdef.passes.isolating import Part, isolate
+from graphdef.passes.retyping import Frozen, Retyper
+from graphdef.proto import binary
+from graphdef.rewrite.inlining import inline_within
+from graphdef.shapes import Shape
+
+
+def freeze(
+    model: Model, *, signature: str | None = None, inputs: TensorSpec = None, outputs: TensorSpec = None
+) -> Model:
+    """A new model of one computation, with no calls and no variables. Tables keep their initialisers and assets.
+
+    Inputs and outputs are named after the signature's keys, where those are free.
+    """
+    part = inlined(model, signature, inputs, outputs)
+    freeze_variables(part)
+    name_after_keys(part)
+    return part.to_model()
+
+
+def inlined(model: Model, signature: str | None, inputs: TensorSpec, outputs: TensorSpec) -> Part:
+    part = isolate(model, signature, inputs, outputs)
+    inline_within(part.graph, part.needed())
+    part.prune()
+    return part
+
+
+def freeze_variables(part: Part) -> None:
+    keep_needed_initialisers(part)
+    restore_tables(part)
+    for node, filename in part.assets.items():
+        if node.is_alive:
+            part.graph.redefine(node, "Const", attrs={"value": filename})
+    assigned = initial_values(part)
+    part.prune(keep=assigned.values())
+
+    functions = part.graph.library.reachable(called_by(part.graph.op_nodes()), gradients=False)
+    graphs = [part.graph, *(f.body for f in functions if not f.callees.isdisjoint(kinds.VARIABLE))]
+    _check_values(part, [node for graph in graphs for node in graph.select(op=kinds.VARIABLE)], assigned)
+    retyper = Retyper()
+    for graph in reversed(graphs):  # a function is frozen before it is copied for its callers
+        frozen = {node.output(): _freeze(part, node, assigned) for node in graph.select(op=kinds.VARIABLE)}
+        if frozen and retyper.retype(graph, frozen):
+            raise UnsupportedError(f"Cannot freeze: {graph.function!r} returns a variable of its own")
+    _tidy(part, retyper.reads)
+    part.prune()
+    refuse_errors(problem for problem in part.graph.validate() if problem.code == "dtype")
+
+
+def _check_values(part: Part, variables: list[Node], assigned: dict[tuple[str, str], Output]) -> None:
+    """Refuse before any weight is read."""
+    weights = part.source.variables
+    sources = {node: part.bindings.source(node) for node in variables if resource_id(node) not in assigned}
+    if missing := [node.name for node, source in sources.items() if source is None or weights is None]:
+        reason = "no checkpoint was found; give --checkpoint" if weights is None else "the checkpoint restores none"
+        raise NotFoundError(f"Cannot freeze {listed(missing)}: they need values, and {reason}")
+    size = 0
+    for node, source in sources.items():
+        shape = declared_shape(node)
+        if not shape.is_fully_defined and weights is not None and source is not None and source.key in weights:
+            shape = weights.spec(source.key).shape
+        size += (shape.num_elements or 0) * node.attrs["dtype"].size
+    binary.check_size("frozen graph", size)
+
+
+def _freeze(part: Part, variable: Node, assigned: dict[tuple[str, str], Output]) -> Frozen:
+    graph, dtype = variable.graph, variable.attrs["dtype"]
+    if (value := assigned.get(resource_id(variable))) is not None:
+        if value.graph is not graph:
+            raise UnsupportedError(f"Cannot freeze {variable}: it is set outside the function that reads it")
+        shape = declared_shape(variable)
+        graph.redefine(variable, "Identity", [value])
+        return Frozen(variable.name, dtype, shape)
+    array = part.source.variable_value(variable, part.bindings)
+    assert array is not None
+    graph.set_constant(variable, array, dtype)
+    return Frozen(variable.name, dtype, Shape(array.shape))
+
+
+def _tidy(part: Part, reads: list[Node]) -> None:
+    """Take out what only served to read variables, and to order those reads."""
+    named = {tensor.node for tensor in part.tensors} | set(part.init)
+    for read in reads:
+        if read not in named and not read.control_inputs and not bypass_obstacle(read):
+            read.graph.bypass(read)
+    for graph in dict.fromkeys([part.graph, *(read.graph for read in reads)]):
+        _drop_idle_waits(graph, named)
+
+
+def _drop_idle_waits(graph: Graph, named: set[Node]) -> None:
+    """A node with no inputs and no effect is always ready, so nothing need wait for it."""
+    for node in graph.topological_order():
+        is_idle = node.op in ("Const", "NoOp") and not any(edge.src.is_op for edge in node.in_edges)
+        for edge in node.out_edges if is_idle else ():
+            if edge.is_control and edge.dst.is_op:
+                graph.remove_edge(edge)
+        if is_idle and node.op == "NoOp" and node not in named:
+            graph.remove_node(node)
+
+
+def name_after_keys(part: Part) -> None:
+    graph, inputs, outputs = part.graph, part.ends.inputs, part.ends.outputs
+    fixed = {
+        tensor.node
+        for side in (inputs, outputs)
+        for key, tensor in side.items()
+        if key in (tensor.name, tensor.node.name)
+    }
+    for side in (inputs, outputs):
+        for key, tensor in side.items():
+            if not is_valid_name(key) or key.startswith("_") or not graph.is_free(key):
+                continue
+            if tensor.node not in fixed and (side is inputs or tensor.node.op == "Identity"):
+                graph.rename(tensor.node, key)
+                fixed.add(tensor.node)
+            elif side is outputs:
+                side[key] = graph.add_op("Identity", [_behind_call(tensor)], name=key).output()
+    part.prune()
+
+
+def _behind_call(tensor: Output) -> Output:
+    """An IdentityN that stands for an inlined call would tie each output to all the others."""
+    node = tensor.node
+    is_plain = node.op == "IdentityN" and not node.control_inputs and not node.graph._may_have_control_flow()
+    return node.inputs[tensor.index] if is_plain else tensor

@@ -1,0 +1,114 @@
+"""Of all that a model does when it is loaded, keep what one computation needs."""
+
+from __future__ import annotations
+
+import warnings
+from itertools import pairwise
+
+from graphdef.errors import GraphWarning, UnsupportedError, listed
+from graphdef.ir import kinds
+from graphdef.ir.effects import Effect, Effects
+from graphdef.ir.function import called_by
+from graphdef.ir.node import Node
+from graphdef.ir.output import Output
+from graphdef.model.variables import resource_id
+from graphdef.passes.isolating import Part, holds_state
+from graphdef.rewrite.inlining import inline_within
+
+_Id = tuple[str, str]
+
+
+def keep_needed_initialisers(part: Part) -> None:
+    """Leave in `part.init` just the writes to resources that the outputs need, one after the other."""
+    if not part.init:
+        return
+    graph, needed = part.graph, set(part.needed())
+    inline_within(graph, [node for node in graph.ancestors(part.init) if node not in needed])
+    order = graph.topological_order(graph.ancestors(part.init))
+    if any(node.op in kinds.CONTROL_FLOW for node in order):
+        return  # control edges mean more than order there, so all of it stays
+
+    effects = Effects(graph.library)
+    writers: dict[_Id, list[Node]] = {}
+    for node in order:
+        if node not in needed:
+            for edge in node.in_edges:
+                if edge.is_control:
+                    graph.remove_edge(edge)
+            if Effect.WRITES in effects.of(node):
+                for root in filter(holds_state, map(root_of, node.inputs)):
+                    writers.setdefault(resource_id(root), []).append(node)
+
+    kept: set[Node] = set()
+    pending = [*filter(holds_state, needed), *_tables_in_functions(part, needed)]
+    while pending:
+        for writer in writers.pop(resource_id(pending.pop()), ()):
+            kept.add(writer)
+            pending += filter(holds_state, graph.ancestors(writer))
+    _keep_in_order([node for node in graph.ancestors(kept) if node not in needed], order, effects)
+    part.init = [node for node in order if node in kept]
+    part.prune()
+
+
+def _keep_in_order(nodes: list[Node], order: list[Node], effects: Effects) -> None:
+    members = set(nodes)
+    steps = [node for node in order if node in members and effects.of(node) and not holds_state(node)]
+    for earlier, later in pairwise(steps):
+        later.graph.add_control_edge(earlier, later)
+
+
+def _tables_in_functions(part: Part, nodes: set[Node]) -> list[Node]:
+    functions = part.graph.library.reachable(called_by(nodes), gradients=False)
+    with_tables = [f for f in functions if any("HashTable" in op for op in f.callees) and not f.schema.attrs]
+    return [node for function in with_tables for node in function.body.op_nodes() if holds_state(node)]
+
+
+def root_of(tensor: Output) -> Node:
+    """The node behind a handle that may have passed through Identity nodes."""
+    while tensor.node.op in ("Identity", "RefIdentity", "IdentityN"):
+        tensor = tensor.node.input_edge(tensor.index).tensor
+    return tensor.node
+
+
+def restore_tables(part: Part) -> None:
+    """Fill from constants the mutable tables that the model's saver would fill from its checkpoint."""
+    graph, variables = part.graph, part.source.variables
+    tables = {resource_id(node): node for node in graph.op_nodes() if node.op.startswith("Mutable")}
+    for identity, table in tables.items() if variables is not None else ():
+        if sources := part.bindings.restored.tables.get(identity):
+            op = "LookupTableImportV2" if table.output().dtype.is_handle else "LookupTableImport"
+            content = [variables.read(source) for source in sources]  # type: ignore[union-attr]
+            restore = graph.add_op(op, [table, *content], name=graph.unique_name(f"{table.name}/restore"))
+            for later in part.init:
+                graph.add_control_edge(restore, later)
+            part.init.append(restore)
+
+
+def initial_values(part: Part) -> dict[_Id, Output]:
+    """Take the assignments to variables out of `part.init`. Returns the value that each variable is left with."""
+    graph, effects = part.graph, Effects(part.graph.library)
+    values: dict[_Id, Output] = {}
+    redrawn = []
+    for node in list(part.init):
+        if node.op in ("Assign", "AssignVariableOp") and not any(tensor.uses for tensor in node.outputs):
+            variable, value = node.inputs
+            root = root_of(variable)
+            identity = resource_id(root)
+            sources = graph.ancestors(value, follow=lambda edge: not edge.is_control)
+            reads_itself = any(holds_state(source) and resource_id(source) == identity for source in sources)
+            effect = effects.of_all(sources)
+            if identity in values or reads_itself or Effect.WRITES in effect:
+                raise UnsupportedError(f"Cannot freeze {root}: {node} gives it no fixed value at loading")
+            if Effect.RANDOM in effect:
+                redrawn.append(root.name)
+            else:
+                values[identity] = value
+            for source in node.control_inputs:
+                for follower in node.control_outputs:
+                    graph.add_control_edge(source, follower)
+            part.init.remove(node)
+            graph.remove_node(node)
+    if redrawn:
+        message = f"The model draws {listed(redrawn)} at random at each loading; the checkpoint's values are frozen"
+        warnings.warn(message, GraphWarning, stacklevel=4)
+    return values

@@ -1,0 +1,114 @@
+"""The first step of `extract`, `freeze` and `optimize`: a private copy of one computation of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from graphdef.ir import kinds
+from graphdef.ir.function import called_by, is_call
+from graphdef.ir.graph import Graph
+from graphdef.ir.names import parse_input
+from graphdef.ir.node import Node
+from graphdef.ir.output import Output
+from graphdef.ir.problems import refuse_errors
+from graphdef.ir.traversal import needed_nodes
+from graphdef.ir.validation import node_problems
+from graphdef.model.meta_graph import TABLE_INIT_NODE, MetaGraph
+from graphdef.model.model import Model
+from graphdef.model.selection import (
+    TensorSpec,
+    are_at_top_level,
+    computation_of,
+    default_signature,
+    select,
+    tensor_names,
+)
+from graphdef.model.signatures import DEFAULT_SIGNATURE, Signature
+from graphdef.model.variables import Bindings
+from graphdef.passes.cutting import cut, prune
+from graphdef.rewrite.inlining import inline_within
+
+
+@dataclass
+class Part:
+    """A graph of its own, cut down to one computation and the initialisers that it needs."""
+
+    source: Model
+    bindings: Bindings
+    graph: Graph
+    signature_name: str
+    ends: Signature
+    init: list[Node]
+    assets: dict[Node, str]
+
+    @property
+    def tensors(self) -> list[Output]:
+        return [*self.ends.inputs.values(), *self.ends.outputs.values()]
+
+    def needed(self) -> list[Node]:
+        return self.graph.ancestors(self.ends.outputs.values())
+
+    def prune(self, keep: Iterable[Output] = ()) -> None:
+        prune(self.graph, [*self.tensors, *self.init, *keep])
+
+    def to_model(self) -> Model:
+        model = self.source.derived(self.graph)
+        model.signatures[self.signature_name] = self.ends
+        for node, filename in self.assets.items():
+            if node.is_alive:
+                model.meta.add_asset(node.output(), filename)
+        if self.init:
+            init_op = self.graph.find(TABLE_INIT_NODE)
+            if init_op is None or self.init != [init_op]:
+                init_op = self.graph.add_op(
+                    "NoOp", name=self.graph.unique_name(TABLE_INIT_NODE), control_inputs=self.init
+                )
+            model.meta.set_init_op(init_op)
+        return model
+
+
+def isolate(model: Model, signature: str | None, inputs: TensorSpec, outputs: TensorSpec) -> Part:
+    meta = model.meta.copy()
+    graph = meta.graph
+    graph.listeners.clear()  # what refers to the parts that go is not carried over
+    name = default_signature(meta) if signature is None else signature
+    assets = {node: filename for t, filename in meta.assets.items() if (node := graph.find(parse_input(t)[0]))}
+    init = meta.init_ops
+    if not are_at_top_level(meta, name, inputs, outputs):
+        _look_inside(meta, name, [*tensor_names(inputs).values(), *tensor_names(outputs).values()])
+    ends = select(meta, signature, inputs, outputs)
+
+    needed = needed_nodes(graph, ends.outputs.values(), ends.inputs.values())
+    if init and not all(_has_state(graph, nodes) for nodes in (needed, graph.ancestors(init))):
+        init = []
+    given = {edge for tensor in ends.inputs.values() for edge in tensor.uses}
+    # What is merely passed through need not be understood, and what is colocated with a part that goes is set free.
+    problems = node_problems(graph, dict.fromkeys([*needed, *graph.ancestors(init)]), given=given)
+    refuse_errors(problem for problem in problems if problem.code not in ("unknown-op", "colocation"))
+    ends = cut(graph, ends, init)
+    return Part(model, model.bindings(), graph, (not outputs and name) or DEFAULT_SIGNATURE, ends, init, assets)
+
+
+def _look_inside(meta: MetaGraph, signature: str | None, names: list[str]) -> None:
+    graph, nodes = meta.graph, computation_of(meta, signature)
+    if any(map(is_call, nodes)):
+        # The other nodes go first, as they do in `freeze`, so that the inlined nodes get the same names as there.
+        named = filter(None, (graph.find(parse_input(name)[0]) for name in names))
+        fed = [] if signature is None else meta.signatures[signature].inputs.values()
+        prune(graph, [*nodes, *named, *fed, *meta.init_ops])
+        inline_within(graph, nodes)
+
+
+def holds_state(node: Node) -> bool:
+    """Whether it is a variable, a table or some other resource."""
+    is_root = not any(not edge.is_control for edge in node.in_edges)
+    return (
+        is_root and any(t.dtype.is_handle or t.dtype.is_ref for t in node.outputs) and node.op not in kinds.PLACEHOLDER
+    )
+
+
+def _has_state(graph: Graph, nodes: list[Node]) -> bool:
+    """A function may reach a table by its shared name, with no edge to show for it."""
+    functions = graph.library.reachable(called_by(nodes), gradients=False)
+    return any(map(holds_state, nodes)) or any("HashTable" in op for function in functions for op in function.callees)

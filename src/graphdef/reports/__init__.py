@@ -1,0 +1,1 @@
+"""Reports: what is in a model, and what is wrong with it."""

@@ -1,0 +1,131 @@
+"""Every problem of a model at once: its graphs, functions, signatures, weights and assets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from graphdef.errors import GraphError, UnsupportedError, quoted
+from graphdef.ir import kinds
+from graphdef.ir.function import Function
+from graphdef.ir.names import parse_input
+from graphdef.ir.placeholders import declared_shape
+from graphdef.ir.problems import Problem
+from graphdef.model.meta_graph import MetaGraph
+from graphdef.model.model import Model
+from graphdef.model.signatures import Tensors
+from graphdef.model.variables import resource_id
+
+
+def check(model: Model, *, allow_custom_ops: bool = False) -> list[Problem]:
+    """Errors first. No weights are read."""
+    problems = []
+    for meta in model.meta_graphs:
+        found = [*_graph_problems(meta), *_reference_problems(meta), *_variable_problems(model, meta)]
+        found += _asset_problems(model, meta)
+        if len(model.meta_graphs) > 1:
+            found = [replace(p, message=f"{p.message} (tags {quoted(','.join(meta.tags))})") for p in found]
+        problems += found
+    if model.variables is not None and model.variables.checkpoint:
+        problems += [Problem("warning", None, text, "checkpoint") for text in model.variables.checkpoint.problems()]
+    if allow_custom_ops:
+        problems = [problem for problem in problems if problem.code != "unknown-op"]
+    return sorted(problems, key=lambda problem: problem.severity)
+
+
+def _graph_problems(meta: MetaGraph) -> Iterator[Problem]:
+    graph = meta.graph
+    yield from graph.validate()
+    for function in graph.library:
+        yield from _function_problems(function)
+    # TensorFlow needs the code of an op, so a signature that the file brings along does not make it known.
+    listed = {op.name for op in meta.proto.meta_info_def.stripped_op_list.op}.intersection(graph.ops.custom)
+    if listed:
+        places: list[tuple[str | None, str, str]] = [(None, node.name, node.op) for node in graph.op_nodes()]
+        places += [(f.name, proto.name, proto.op) for f in graph.library for proto in f.node_protos]
+        for function_name, node, op in places:
+            if op in listed:
+                yield Problem(
+                    "error", node, f"its op {quoted(op)} is not one of TensorFlow's", "unknown-op", function_name
+                )
+
+
+def _function_problems(function: Function) -> Iterator[Problem]:
+    try:
+        yield from function.body.validate()
+    except UnsupportedError:
+        pass  # its body has no fixed form until a call gives it attributes
+    except GraphError as error:
+        message = str(error).removeprefix(f"function {quoted(function.name)}: ")
+        yield Problem("error", None, message, "function", function.name)
+
+
+def _reference_problems(meta: MetaGraph) -> Iterator[Problem]:
+    graph = meta.graph
+    for entry in meta.references.entries:
+        for name in entry.names():
+            node_name, index = parse_input(name)
+            node = graph.find(node_name)
+            if node is None or (":" in name and node.ports.outputs and index >= node.num_outputs):
+                yield Problem(
+                    "warning", None, f"{entry.label} names {quoted(name)}, which is not in the graph", "reference"
+                )
+                break
+    for name, signature in meta.proto.signature_def.items():
+        for key, info in sorted({**signature.inputs, **signature.outputs}.items()) if name in meta.signatures else ():
+            node = graph.find(parse_input(info.name)[0])
+            if node and parse_input(info.name)[1] < node.num_outputs:
+                dtype = graph.tensor(info.name).dtype
+                if info.dtype and dtype.is_known and info.dtype not in (dtype.base.enum, dtype.ref.enum):
+                    message = f"signature {quoted(name)} gives {quoted(key)} another type than its own, {dtype}"
+                    yield Problem("warning", node.name, message, "signature")
+
+
+def _variable_problems(model: Model, meta: MetaGraph) -> Iterator[Problem]:
+    """The variables that a signature reads must get their values from somewhere."""
+    if model.format != "saved_model" and model.variables is None:
+        return
+    graph, weights, bindings = meta.graph, model.variables, model.bindings(meta)
+    names = [
+        name
+        for s in meta.signatures.values()
+        if isinstance(s.outputs, Tensors)
+        for name in s.outputs.tensor_names().values()
+    ]
+    read = graph.ancestors(filter(None, (graph.find(parse_input(name)[0]) for name in names)))
+    initialised = {resource_id(node) for node in graph.ancestors(meta.init_ops) if node.op in kinds.VARIABLE}
+    is_read = set(read)
+    for node in graph.select(op=kinds.VARIABLE):
+        try:
+            source, identity, shape = bindings.source(node), resource_id(node), declared_shape(node)
+        except GraphError as error:
+            yield Problem("warning", node.name, str(error), "variable")
+            return
+        message = None
+        if identity in bindings.restored.variables and source and (weights is None or source.key not in weights):
+            message = f"it is restored from {quoted(source.key)}, which no checkpoint of the model holds"
+        elif source and weights and source.key in weights and not (source.slice_spec or source.is_reshaped):
+            stored = weights.spec(source.key).shape
+            if not shape.is_compatible_with(stored):
+                message = f"its shape is {shape}, but the checkpoint holds {stored}"
+        if (
+            not message
+            and node in is_read
+            and identity not in bindings.restored.variables
+            and identity not in initialised
+        ):
+            message = "a signature reads it, but the saver never restores it"
+            message += ", so only tf.saved_model.load can run the model" if source else ""
+        if message:
+            yield Problem("warning", node.name, message, "variable")
+
+
+def _asset_problems(model: Model, meta: MetaGraph) -> Iterator[Problem]:
+    for tensor, filename in meta.assets.items() if model.origin.assets_folder else ():
+        try:
+            if model.asset_path(filename).is_file():
+                continue
+            message = f"the asset {quoted(filename)} is missing"
+        except GraphError as error:
+            message = str(error)
+        yield Problem("warning", parse_input(tensor)[0], message, "asset")

@@ -1,0 +1,164 @@
+"""What is in a model. No weights are read."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from graphdef import dtypes
+from graphdef.errors import GraphError, printable
+from graphdef.ir import kinds
+from graphdef.ir.output import Output
+from graphdef.ir.placeholders import declared_shape
+from graphdef.model.meta_graph import MetaGraph
+from graphdef.model.model import Model
+from graphdef.model.roles import guess_roles
+from graphdef.model.signatures import Tensors, known_shape
+from graphdef.model.weights import WeightSpec, constant_spec
+from graphdef.reports.layout import size_text, table, wrapped
+from graphdef.schema.registry import is_builtin
+from graphdef.shapes import UNKNOWN, Shape
+
+Json = dict[str, Any]
+
+_MAX_LISTED = 20
+
+
+def info(model: Model) -> Json:
+    """The keys at the top describe the tag set in use, or the first; `tag_sets` describes each."""
+    tag_sets = [_describe(model, meta) for meta in model.meta_graphs]
+    try:
+        main = tag_sets[model.meta_graphs.index(model.meta)]
+    except GraphError:
+        main = tag_sets[0]
+    report = {"format": model.format, **main}
+    report["unknown_ops"] = sorted({op for described in tag_sets for op in described["unknown_ops"]})
+    report["tag_sets"] = tag_sets
+    if model.variables is not None:
+        specs = ((name, model.variables.spec(name)) for name in model.variables)
+        report["weights"] = {name: _typed(spec.dtype, spec.shape) for name, spec in specs}
+    return report
+
+
+def _describe(model: Model, meta: MetaGraph) -> Json:
+    graph = meta.graph
+    ops = Counter(node.op for node in graph.op_nodes())
+    function_ops = Counter[str]()
+    devices = {node.device for node in graph.op_nodes()}
+    for function in graph.library:
+        for proto in function.node_protos:
+            function_ops[proto.op] += 1
+            devices.add(proto.device)
+    roles = guess_roles(graph)
+    signatures = {
+        name: {"method": signature.method_name, "inputs": _side(signature.inputs), "outputs": _side(signature.outputs)}
+        for name, signature in meta.signatures.items()
+    }
+    weights = [spec for node in graph.op_nodes() if node not in roles.support and (spec := constant_spec(node))]
+    weights += _variables(model, meta)
+    return {
+        "tags": meta.tags,
+        "nodes": graph.num_op_nodes,
+        "functions": len(graph.library),
+        "function_nodes": function_ops.total(),
+        "unknown_ops": sorted(op for op in {*ops, *function_ops} if not is_builtin(op) and op not in graph.library),
+        "producer": graph.versions.producer,
+        "tensorflow_version": meta.proto.meta_info_def.tensorflow_version or None,
+        "signatures": signatures,
+        "inputs": [_tensor(tensor) for tensor in roles.inputs if tensor.name not in meta.assets],
+        "outputs": [_tensor(tensor) for tensor in roles.outputs],
+        "ops": _most_common_first(ops),
+        "function_ops": _most_common_first(function_ops),
+        "parameters": sum(spec.shape.num_elements or 0 for spec in weights),
+        "parameter_bytes": sum((spec.shape.num_elements or 0) * spec.dtype.size for spec in weights),
+        "devices": sorted(devices - {""}),
+        "assets": sorted(set(meta.assets.values())),
+    }
+
+
+def _variables(model: Model, meta: MetaGraph) -> Iterator[WeightSpec]:
+    if model.variables is not None:
+        yield from map(model.variables.spec, model.variables)
+        return
+    for node in meta.graph.select(op=kinds.VARIABLE):
+        dtype = node.attrs.raw("dtype")
+        yield WeightSpec(dtypes.from_enum(dtype.type if dtype else 0), _or_unknown(declared_shape, node))
+
+
+def _or_unknown(shape_of: Any, *arguments: Any) -> Shape:
+    """A broken model is described too."""
+    try:
+        shape: Shape = shape_of(*arguments)
+    except GraphError:
+        return UNKNOWN
+    return shape
+
+
+def _most_common_first(counts: Counter[str]) -> dict[str, int]:
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+
+def _typed(dtype: dtypes.DType, shape: Shape) -> Json:
+    return {"dtype": dtype.base.name if dtype.is_known else None, "shape": shape.as_list()}
+
+
+def _tensor(tensor: Output) -> Json:
+    return {"name": tensor.name, **_typed(tensor.dtype, _or_unknown(known_shape, tensor))}
+
+
+def _side(tensors: Any) -> Json:
+    assert isinstance(tensors, Tensors)
+    side = {}
+    for key, name in tensors.tensor_names().items():
+        try:
+            dtype, shape = tensors[key].dtype, tensors.shape(key) or known_shape(tensors[key])
+        except GraphError:
+            dtype, shape = dtypes.unknown, UNKNOWN
+        side[key] = {"name": name, **_typed(dtype, shape)}
+    return side
+
+
+def format_info(report: Json) -> str:
+    lines = [f"format: {report['format']}"]
+    if report["format"] == "checkpoint":
+        lines.append(_parameters(report))
+        lines += table([name, *_cells(spec)] for name, spec in report["weights"].items())
+    else:
+        for described in report["tag_sets"]:
+            lines += _format_tag_set(described)
+    return "\n".join(map(printable, lines))
+
+
+def _format_tag_set(report: Json) -> Iterator[str]:
+    if report["tags"]:
+        yield from ("", f"tags: {','.join(report['tags'])}")
+    written_by = f" (TensorFlow {report['tensorflow_version']})" if report["tensorflow_version"] else ""
+    yield f"producer: {report['producer']}{written_by}"
+    yield f"nodes: {report['nodes']:,}"
+    if report["functions"]:
+        yield f"functions: {report['functions']:,}, with {report['function_nodes']:,} nodes"
+    yield _parameters(report)
+    for name, signature in report["signatures"].items():
+        yield f"signature {name}:"
+        sides = ((side[:-1], key, t) for side in ("inputs", "outputs") for key, t in signature[side].items())
+        yield from table([side, key, *_cells(tensor), tensor["name"]] for side, key, tensor in sides)
+    for side in () if report["signatures"] else ("inputs", "outputs"):
+        yield f"likely {side}:{'' if report[side] else ' none'}"
+        yield from table([tensor["name"], *_cells(tensor)] for tensor in report[side][:_MAX_LISTED])
+        if len(report[side]) > _MAX_LISTED:
+            yield f"  and {len(report[side]) - _MAX_LISTED:,} more; --json lists all"
+    for label, key in (("ops", "ops"), ("ops in functions", "function_ops")):
+        if report[key]:
+            yield from wrapped(f"{label}:", [f"{op} {count:,}" for op, count in report[key].items()])
+    for key in ("unknown_ops", "devices", "assets"):
+        if report[key]:
+            yield from wrapped(f"{key.replace('_', ' ')}:", report[key])
+
+
+def _parameters(report: Json) -> str:
+    return f"parameters: {report['parameters']:,} ({size_text(report['parameter_bytes'])})"
+
+
+def _cells(typed: Json) -> list[str]:
+    return [typed["dtype"] or "?", str(Shape(typed["shape"]))]

@@ -1,0 +1,203 @@
+"""Replace calls by the bodies of their functions. If, While and Case stay, with the calls inside them inlined.
+
+def f(a): return Relu(a)
+y = PartitionedCall(x, f=@f)    ->    Relu = Relu(x)
+                                      y = Identity(Relu)
+"""
+
+from __future__ import annotations
+
+import graphlib
+import re
+from collections.abc import Iterable
+
+from graphdef.errors import InvalidArgumentError, LimitError, UnsupportedError, listed, located, quoted
+from graphdef.ir import frames, kinds
+from graphdef.ir.effects import Effect, Effects
+from graphdef.ir.function import Function, called_by, callee, is_call
+from graphdef.ir.graph import Graph
+from graphdef.ir.names import as_valid_name
+from graphdef.ir.node import Node
+from graphdef.ir.output import Output
+from graphdef.ir.problems import refuse_errors
+from graphdef.ir.transplanting import transplant
+from graphdef.ir.validation import node_problems
+
+MAX_INLINED_NODES = 1_000_000
+
+_GENERATED_NAME = re.compile(r"(^|/)(Stateful)?PartitionedCall(_\d+)?$")
+
+
+def inline_calls(graph: Graph, calls: Iterable[Node] | None = None) -> None:
+    """Inline `calls`, or every call, with all calls nested in them. The name of each call stays a valid tensor name."""
+    if calls is None:
+        inline_within(graph, list(graph.op_nodes()))
+        return
+    calls = list(calls)
+    for node in calls:
+        graph.check_node(node)
+        if not is_call(node):
+            raise InvalidArgumentError(f"Cannot inline {node}: it is not a call")
+    check_call_graph(graph, calls)
+    _Inliner(graph, graph.op_nodes()).inline_all(graph, calls)
+
+
+def inline_within(graph: Graph, nodes: list[Node]) -> None:
+    """Inline the calls among `nodes`, which run apart from all other nodes, and those in the functions they use."""
+    check_call_graph(graph, nodes)
+    library, inliner = graph.library, _Inliner(graph, nodes)
+    first_new_id = graph.num_node_ids
+    inliner.inline_all(graph, [node for node in nodes if is_call(node)])
+    added = filter(None, map(graph.find_node_id, range(first_new_id, graph.num_node_ids)))
+    pending, done = sorted(called_by([*(node for node in nodes if node.is_alive), *added])), set()
+    while pending:
+        function = library.find(pending.pop())
+        if function and function.name not in done and not function.schema.attrs:
+            done.add(function.name)
+            if any(proto.op in kinds.CALL or proto.op in library for proto in function.node_protos):
+                inliner.inline_all(function.body, [node for node in function.body.op_nodes() if is_call(node)])
+            pending += sorted(function.callees)
+
+
+def check_call_graph(graph: Graph, nodes: list[Node]) -> None:
+    """Refuse recursion, and calls that would multiply out of all proportion, before anything is copied."""
+    library = graph.library
+    functions = {f.name: f for f in library.reachable(called_by(nodes), gradients=False)}
+    try:
+        order = list(
+            graphlib.TopologicalSorter({n: f.callees & functions.keys() for n, f in functions.items()}).static_order()
+        )
+    except graphlib.CycleError as error:
+        raise UnsupportedError(f"Recursive functions cannot be inlined: {listed(error.args[1][1:])}") from None
+    size: dict[str, int] = {}
+    for name in order:
+        size[name] = 1
+        for proto in functions[name].node_protos:
+            is_partitioned = proto.op in kinds.CALL and "f" in proto.attr
+            size[name] += size.get(proto.attr["f"].func.name if is_partitioned else proto.op, 1)
+    top = sum(size.get(node.attrs["f"].name if node.op in kinds.CALL else node.op, 0) for node in nodes)
+    if (total := max([top, *size.values()])) > MAX_INLINED_NODES:
+        shown = f"{total:,}" if total < 10**15 else "over 10^15"
+        raise LimitError(f"Inlining would make {shown} nodes; the limit is {MAX_INLINED_NODES:,}")
+
+
+class _Inliner:
+    """A call starts when all its inputs are ready, is skipped if one is dead, and ends when its effects are done.
+
+    Control edges keep each of these true, but only where it could be observed: they get in the way of cutting.
+    """
+
+    def __init__(self, graph: Graph, running_together: Iterable[Node]) -> None:
+        self.effects = Effects(graph.library)
+        self.keeps_order = Effect.WRITES in self.effects.of_all(running_together)
+        self._checked: set[Function] = set()
+
+    def inline_all(self, graph: Graph, calls: list[Node]) -> None:
+        conditional = set(graph.descendants(graph.select(op=kinds.SWITCH | kinds.ENTER))) if calls else set()
+        pending = [(call, call in conditional, True) for call in reversed(calls)]
+        while pending:
+            call, is_conditional, keeps_name = pending.pop()
+            with located(f"Cannot inline {call}"):
+                added = self._inline(call, is_conditional, keeps_name)
+            is_conditional = is_conditional or any(node.op in kinds.CONTROL_FLOW for node in added)
+            pending += [(node, is_conditional, False) for node in reversed(added) if is_call(node)]
+
+    def _inline(self, call: Node, is_conditional: bool, keeps_name: bool) -> list[Node]:
+        graph, function = call.graph, callee(call)
+        self._check(call, function)
+        scope = _scope(call)
+        inputs, start = self._enter(call, is_conditional)
+        arguments = dict(zip(function.arguments, inputs))
+        nodes = [node for node in function.body.op_nodes() if node.op not in (kinds.ARGUMENT, kinds.RESULT)]
+        copies = transplant(nodes, graph, lambda node: as_valid_name(scope + node.name), arguments)
+        for node, copy in copies.items():
+            copy.device = copy.device or call.device
+            if "use_node_name_sharing" in node.attrs.stored and node.attrs["use_node_name_sharing"]:
+                copy.attrs["shared_name"] = node.attrs.get("shared_name") or node.name
+            is_root = not copy.in_edges
+            if (is_conditional and is_root) or (start and self.effects.of(copy) and copy.op not in kinds.VARIABLE):
+                for source in start:
+                    graph.add_control_edge(source, copy)
+
+        results = [arguments.get(tensor) or copies[tensor.node].output(tensor.index) for tensor in function.results]
+        self._leave(call, results, [*start, *self._side_effects(call, function, copies)], is_conditional, keeps_name)
+        return list(copies.values())
+
+    def _check(self, call: Node, function: Function) -> None:
+        if function not in self._checked:
+            problems = node_problems(function.body, function.body.op_nodes())
+            refuse_errors(problem for problem in problems if problem.code != "unknown-op")
+            self._checked.add(function)
+        for what, ours, theirs in (
+            ("inputs", call.inputs, function.arguments),
+            ("outputs", call.outputs, function.results),
+        ):
+            given, declared = ([tensor.dtype.base for tensor in side] for side in (ours, theirs))
+            if len(given) != len(declared) or any(
+                a is not b and a.is_known and b.is_known for a, b in zip(given, declared)
+            ):
+                raise InvalidArgumentError(
+                    f"its {what} are {given}, but those of {quoted(function.name)} are {declared}"
+                )
+
+    def _enter(self, call: Node, is_conditional: bool) -> tuple[list[Output], list[Node]]:
+        """The tensors that stand for the arguments, and the nodes after which the body's effects may start."""
+        graph, inputs, start = call.graph, call.inputs, call.control_inputs
+        if is_conditional and inputs:
+            name = graph.unique_name(f"{call.name}/inputs")
+            gate = graph.add_op("IdentityN", [inputs], name=name, device=call.device, control_inputs=start)
+            return gate.outputs, [gate]
+        for index, tensor in enumerate(inputs):
+            if tensor.dtype.is_ref:  # the function is given the value, not the variable
+                name = graph.unique_name(f"{call.name}/input")
+                inputs[index] = graph.add_op("Identity", [tensor], name=name, control_inputs=start).output()
+        if self.keeps_order:
+            computed = [t.node for t in inputs if any(edge.src.is_op for edge in t.node.in_edges)]
+            start = list(dict.fromkeys([*start, *computed]))
+        if len(start) > 1:
+            start = [graph.add_op("NoOp", name=graph.unique_name(f"{call.name}/start"), control_inputs=start)]
+        return inputs, start
+
+    def _side_effects(self, call: Node, function: Function, copies: dict[Node, Node]) -> list[Node]:
+        """What must have run before the call counts as done."""
+        observable = ~Effect.RANDOM if self.keeps_order else Effect.MUST_RUN
+        nodes = [n for n in copies if self.effects.of(n) & observable and n.op not in kinds.VARIABLE]
+        if not any(node.op in kinds.CONTROL_FLOW for node in copies):
+            return [copies[node] for node in nodes]
+        # An effect inside a branch may never run, and one inside a loop is done when the loop is.
+        in_loops = frames.map_frames(function.body.topological_order())
+        exits = [node for node in copies if node.op in kinds.EXIT and in_loops.of_outputs(node) is None]
+        outside = [node for node in nodes if in_loops.of_outputs(node) is None]
+        waited = [copies[node] for node in (*outside, *(exits if len(outside) < len(nodes) else ()))]
+        name = call.graph.unique_name(f"{call.name}/done")
+        return [call.graph.add_op("ControlTrigger", name=name, control_inputs=waited)] if waited else []
+
+    def _leave(
+        self, call: Node, results: list[Output], done: list[Node], is_conditional: bool, keeps_name: bool
+    ) -> None:
+        graph = call.graph
+        for edge in call.in_edges:
+            if edge.is_control:
+                graph.remove_edge(edge)
+        if done or is_conditional or keeps_name:
+            if len(results) == 1:
+                graph.redefine(call, "Identity", results)
+            else:
+                graph.redefine(call, *(("IdentityN", [results]) if results else ("NoOp", [])))
+            for source in done:
+                graph.add_control_edge(source, call)
+        if done or is_conditional:
+            return
+        for edge in call.out_edges:
+            if not edge.is_control:
+                graph.update_edge(
+                    results[edge.src_output].node, results[edge.src_output].index, edge.dst, edge.dst_input
+                )
+        if not keeps_name:
+            graph.remove_node(call)
+
+
+def _scope(call: Node) -> str:
+    """`dense/StatefulPartitionedCall` puts its nodes under `dense/`: the rest of its name says nothing."""
+    scope = _GENERATED_NAME.sub("", call.name)
+    return f"{scope}/" if scope else ""
