@@ -69,14 +69,19 @@ from graphdef.schema.registry import OpRegistry
 from graphdef.shapes import Shape
 
 if TYPE_CHECKING:
+    from graphdef import rules
+    from graphdef.inference.api import infer_shapes
     from graphdef.passes.extract import extract
     from graphdef.passes.freeze import freeze
     from graphdef.reports.check import check
     from graphdef.reports.info import info
     from graphdef.rewrite.inlining import inline_calls
+    from graphdef.session.session import Session
 
 # These are imported on first use, so that a quick look at a model does not pay for them.
 _LAZY = {
+    "Session": "session.session",
+    "infer_shapes": "inference.api",
     "check": "reports.check",
     "extract": "passes.extract",
     "freeze": "passes.freeze",
@@ -86,6 +91,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "rules":
+        return importlib.import_module("graphdef.rules")
     if name not in _LAZY:
         raise AttributeError(f"module 'graphdef' has no attribute {name!r}")
     return getattr(importlib.import_module(f"graphdef.{_LAZY[name]}"), name)
@@ -118,6 +125,7 @@ __all__ = [
     "OpRegistry",
     "Output",
     "Problem",
+    "Session",
     "Shape",
     "Signature",
     "UnsupportedError",
@@ -138,6 +146,7 @@ __all__ = [
     "float32",
     "float64",
     "freeze",
+    "infer_shapes",
     "info",
     "inline_calls",
     "int2",
@@ -156,6 +165,7 @@ __all__ = [
     "quint8",
     "quint16",
     "resource",
+    "rules",
     "string",
     "uint2",
     "uint4",

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
+
+from graphdef.shapes import Shape
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,6 +35,23 @@ def _split_pairs(
 def pairs(flag: str, metavar: str, help: str) -> Callable[[F], F]:
     """A flag that takes `name=value`, and may be repeated."""
     return click.option(flag, metavar=metavar, multiple=True, callback=_split_pairs, help=help)
+
+
+def _parse_shapes(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, Shape]:
+    shapes = {}
+    for value in values:
+        name, equals, sizes = value.rpartition("=")
+        parts = [part.strip() for part in re.split("[,x]", sizes.strip("[]() ")) if part.strip()]
+        if not (name and equals and all(re.fullmatch(r"\d{1,18}|-1|\?|None", part) for part in parts)):
+            raise click.BadParameter(f"{value!r} is not like x=1,224,224,3; write ? for an unknown size.")
+        shapes[name] = Shape([int(part) if part.isdecimal() else None for part in parts])
+    return shapes
+
+
+def input_shapes(function: F) -> F:
+    help = "The shape of an input, with ? for an unknown size."
+    settings: dict[str, Any] = {"metavar": "NAME=1,224,224,3", "multiple": True, "callback": _parse_shapes}
+    return click.option("--input-shape", "input_shapes", help=help, **settings)(function)
 
 
 def _apply(function: F, *decorators: Callable[[Any], Any]) -> F:
@@ -73,3 +93,8 @@ def source_and_destination(function: F) -> F:
 
 def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2))
+
+
+def feeds(function: F) -> F:
+    help = "Input values: an .npz file of arrays named by key, KEY=FILE.npy, KEY=JSON, or KEY=@FILE for raw bytes."
+    return click.option("--feed", "feeds", metavar="FEED", multiple=True, help=help)(function)

@@ -45,7 +45,7 @@ _BY_NAME = [
 
 
 @lru_cache(maxsize=4096)
-def _effect_of_op(schema: OpSchema) -> Effect:
+def effect_of_op(schema: OpSchema) -> Effect:
     for effect, pattern in _BY_NAME:
         if re.fullmatch(pattern, schema.name):
             return effect
@@ -62,7 +62,7 @@ class Effects:
     def of(self, node: Node) -> Effect:
         schema = self._library.ops.find(node.op)
         if schema and not schema.has_function_attrs:
-            return _effect_of_op(schema)
+            return effect_of_op(schema)
         return self._of_names(called_by([node]) - {""})
 
     def of_all(self, nodes: Iterable[Node]) -> Effect:
@@ -79,6 +79,6 @@ class Effects:
                 ops = {name}.union(*(function.callees for function in functions)) - {f.name for f in functions} - {""}
                 self._of_name[name] = Effect.NONE
                 for schema in map(self._library.ops.find, ops):
-                    self._of_name[name] |= _effect_of_op(schema) if schema else Effect.WRITES
+                    self._of_name[name] |= effect_of_op(schema) if schema else Effect.WRITES
             effect |= self._of_name[name]
         return effect

@@ -134,7 +134,8 @@ class _Checker:
             self.report(node, "colocation", f"attribute {quoted(colocation.ATTR)} must be list(string)")
         for other in colocation.colocated_with(node):
             if other not in self.graph:
-                self.report(node, "colocation", f"it is colocated with {quoted(other)}, which is not in the graph")
+                message = f"it is colocated with {quoted(other)}, which is not in the graph"
+                self.report(node, "colocation", message, "warning" if self.graph.function else "error")
 
     def _check_merge(self, node: Node) -> None:
         """TensorFlow's importer waits for exactly one way into a loop: it stalls on none, and aborts on two."""

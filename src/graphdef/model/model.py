@@ -63,6 +63,13 @@ class Model:
         if self._tags is not None:
             self.meta  # noqa: B018 - wrong tags are refused at once
 
+    @classmethod
+    def viewing(cls, graph: Graph) -> Model:
+        """A passing model of a graph, which does not follow the graph's edits and is not kept alive by it."""
+        model = cls(graph)
+        graph.listeners.remove(model.meta)
+        return model
+
     @property
     def format(self) -> Format:
         return self.origin.format

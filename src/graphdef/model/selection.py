@@ -32,6 +32,14 @@ def tensor_names(spec: TensorSpec) -> dict[str, str]:
     return {key or name: name for key, _, name in pairs}
 
 
+def input_named(meta: MetaGraph, name: str, signature: str | None = None) -> Output:
+    """The tensor with this name, or with this key among the signature's inputs."""
+    chosen = default_signature(meta) if signature is None else signature
+    if chosen is not None and name in meta.signatures[chosen].inputs:
+        return meta.signatures[chosen].inputs[name]
+    return meta.graph.tensor(name)
+
+
 def are_at_top_level(meta: MetaGraph, signature: str | None, *specs: TensorSpec) -> bool:
     """Whether each name is a node of the graph or a key of the signature. If not, it may be inside a function."""
     base = Signature() if signature is None else meta.signatures[signature]

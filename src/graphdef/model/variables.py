@@ -11,6 +11,7 @@ from graphdef.ir.function import callee, is_call
 from graphdef.ir.names import parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
+from graphdef.ir.resources import ResourceId, resource_id
 from graphdef.model import trackables
 from graphdef.model.checkpoint import Checkpoint
 from graphdef.model.meta_graph import MetaGraph
@@ -29,17 +30,12 @@ class Source:
     is_reshaped: bool = False
 
 
-def resource_id(node: Node) -> tuple[str, str]:
-    """Nodes with equal ids stand for the same variable or table."""
-    return node.attrs.get("container") or "", node.attrs.get("shared_name") or node.name
-
-
 @dataclass
 class Restored:
     """What a saver's restore op fills, by resource id."""
 
-    variables: dict[tuple[str, str], Source] = field(default_factory=dict)
-    tables: dict[tuple[str, str], tuple[Source, Source]] = field(default_factory=dict)
+    variables: dict[ResourceId, Source] = field(default_factory=dict)
+    tables: dict[ResourceId, tuple[Source, Source]] = field(default_factory=dict)
 
 
 class Bindings:
@@ -74,7 +70,7 @@ class Bindings:
         return None
 
     @cached_property
-    def _objects(self) -> dict[tuple[str, str], int]:
+    def _objects(self) -> dict[ResourceId, int]:
         return {resource_id(node): id for node, id in self._meta.captures.items() if node.op in kinds.VARIABLE}
 
 

@@ -8,7 +8,7 @@ z = Neg(x)
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from graphdef import dtypes
 from graphdef.errors import InvalidArgumentError, quoted
@@ -19,13 +19,11 @@ from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.ir.placeholders import add_placeholder
 from graphdef.ir.traversal import needed_nodes
-from graphdef.model.signatures import Signature, known_shape
+from graphdef.model.signatures import Signature
 from graphdef.shapes import Shape
 
 
-def cut(
-    graph: Graph, ends: Signature, keep: Iterable[Node] = (), shapes: Mapping[Output, Shape] | None = None
-) -> Signature:
+def cut(graph: Graph, ends: Signature, keep: Iterable[Node] = ()) -> Signature:
     """Turn the inputs into placeholders and prune, in place. What `keep` needs stays too. Returns the new ends."""
     inputs = list(dict.fromkeys(ends.inputs.values()))
     needed = set(needed_nodes(graph, [*ends.outputs.values(), *keep], inputs))
@@ -33,11 +31,9 @@ def cut(
 
     placeholders = {tensor: tensor for tensor in inputs}
     named_outputs = {tensor.node for tensor in ends.outputs.values() if tensor not in placeholders}
-    for tensor in sorted(inputs, key=lambda tensor: tensor.index):
-        if tensor.node.op not in kinds.PLACEHOLDER:
-            shape = shapes[tensor] if shapes and tensor in shapes else known_shape(tensor)
-            takes_name = tensor.index == 0 and tensor.node not in named_outputs
-            placeholders[tensor] = _replace_with_placeholder(tensor, shape, needed, takes_name)
+    for tensor, shape in _shapes(graph, [t for t in inputs if t.node.op not in kinds.PLACEHOLDER]).items():
+        takes_name = tensor.index == 0 and tensor.node not in named_outputs
+        placeholders[tensor] = _replace_with_placeholder(tensor, shape, needed, takes_name)
 
     new_ends = Signature(
         {key: placeholders[tensor] for key, tensor in ends.inputs.items()},
@@ -57,6 +53,15 @@ def prune(graph: Graph, wanted: Iterable[Output | Node]) -> None:
     graph.remove_nodes(node for node in graph.op_nodes() if node not in needed)
     if graph.function is None:
         graph.library.keep_reachable(called_by(needed))
+
+
+def _shapes(graph: Graph, tensors: list[Output]) -> dict[Output, Shape]:
+    if not tensors:
+        return {}
+    from graphdef.inference.engine import Inferrer  # most cuts are at placeholders, and need not load the rules
+
+    facts = Inferrer().infer(graph, nodes=graph.ancestors(tensors))
+    return {tensor: facts.of(tensor).shape for tensor in sorted(tensors, key=lambda tensor: tensor.index)}
 
 
 def _replace_with_placeholder(tensor: Output, shape: Shape, needed: set[Node], takes_name: bool) -> Output:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from graphdef.ir import kinds
 from graphdef.ir.node import Node
+from graphdef.ir.resources import resource_id
 from graphdef.model.model import Model
 from graphdef.model.saver import add_saver
 from graphdef.model.selection import TensorSpec
-from graphdef.model.variables import Source, resource_id
+from graphdef.model.variables import Source
 from graphdef.model.weights import VariableWeights
 from graphdef.passes.initialisers import keep_needed_initialisers, restore_tables
 from graphdef.passes.isolating import isolate

@@ -17,9 +17,9 @@ from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.ir.placeholders import declared_shape
 from graphdef.ir.problems import refuse_errors
+from graphdef.ir.resources import ResourceId, resource_id
 from graphdef.model.model import Model
 from graphdef.model.selection import TensorSpec
-from graphdef.model.variables import resource_id
 from graphdef.passes.initialisers import initial_values, keep_needed_initialisers, restore_tables
 from graphdef.passes.isolating import Part, isolate
 from graphdef.passes.retyping import Frozen, Retyper
@@ -70,7 +70,7 @@ def freeze_variables(part: Part) -> None:
     refuse_errors(problem for problem in part.graph.validate() if problem.code == "dtype")
 
 
-def _check_values(part: Part, variables: list[Node], assigned: dict[tuple[str, str], Output]) -> None:
+def _check_values(part: Part, variables: list[Node], assigned: dict[ResourceId, Output]) -> None:
     """Refuse before any weight is read."""
     weights = part.source.variables
     sources = {node: part.bindings.source(node) for node in variables if resource_id(node) not in assigned}
@@ -86,7 +86,7 @@ def _check_values(part: Part, variables: list[Node], assigned: dict[tuple[str, s
     binary.check_size("frozen graph", size)
 
 
-def _freeze(part: Part, variable: Node, assigned: dict[tuple[str, str], Output]) -> Frozen:
+def _freeze(part: Part, variable: Node, assigned: dict[ResourceId, Output]) -> Frozen:
     graph, dtype = variable.graph, variable.attrs["dtype"]
     if (value := assigned.get(resource_id(variable))) is not None:
         if value.graph is not graph:

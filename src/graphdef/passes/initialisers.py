@@ -8,14 +8,11 @@ from itertools import pairwise
 from graphdef.errors import GraphWarning, UnsupportedError, listed
 from graphdef.ir import kinds
 from graphdef.ir.effects import Effect, Effects
-from graphdef.ir.function import called_by
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
-from graphdef.model.variables import resource_id
-from graphdef.passes.isolating import Part, holds_state
+from graphdef.ir.resources import ResourceId, holds_state, resource_id, resources_of
+from graphdef.passes.isolating import Part
 from graphdef.rewrite.inlining import inline_within
-
-_Id = tuple[str, str]
 
 
 def keep_needed_initialisers(part: Part) -> None:
@@ -29,22 +26,22 @@ def keep_needed_initialisers(part: Part) -> None:
         return  # control edges mean more than order there, so all of it stays
 
     effects = Effects(graph.library)
-    writers: dict[_Id, list[Node]] = {}
+    writers: dict[ResourceId, list[Node]] = {}
     for node in order:
         if node not in needed:
             for edge in node.in_edges:
                 if edge.is_control:
                     graph.remove_edge(edge)
             if Effect.WRITES in effects.of(node):
-                for root in filter(holds_state, map(root_of, node.inputs)):
-                    writers.setdefault(resource_id(root), []).append(node)
+                for identity in resources_of([node, *map(root_of, node.inputs)]):
+                    writers.setdefault(identity, []).append(node)
 
     kept: set[Node] = set()
-    pending = [*filter(holds_state, needed), *_tables_in_functions(part, needed)]
+    pending = list(resources_of(needed))
     while pending:
-        for writer in writers.pop(resource_id(pending.pop()), ()):
+        for writer in writers.pop(pending.pop(), ()):
             kept.add(writer)
-            pending += filter(holds_state, graph.ancestors(writer))
+            pending += resources_of(graph.ancestors(writer))
     _keep_in_order([node for node in graph.ancestors(kept) if node not in needed], order, effects)
     part.init = [node for node in order if node in kept]
     part.prune()
@@ -55,12 +52,6 @@ def _keep_in_order(nodes: list[Node], order: list[Node], effects: Effects) -> No
     steps = [node for node in order if node in members and effects.of(node) and not holds_state(node)]
     for earlier, later in pairwise(steps):
         later.graph.add_control_edge(earlier, later)
-
-
-def _tables_in_functions(part: Part, nodes: set[Node]) -> list[Node]:
-    functions = part.graph.library.reachable(called_by(nodes), gradients=False)
-    with_tables = [f for f in functions if any("HashTable" in op for op in f.callees) and not f.schema.attrs]
-    return [node for function in with_tables for node in function.body.op_nodes() if holds_state(node)]
 
 
 def root_of(tensor: Output) -> Node:
@@ -84,10 +75,10 @@ def restore_tables(part: Part) -> None:
             part.init.append(restore)
 
 
-def initial_values(part: Part) -> dict[_Id, Output]:
+def initial_values(part: Part) -> dict[ResourceId, Output]:
     """Take the assignments to variables out of `part.init`. Returns the value that each variable is left with."""
     graph, effects = part.graph, Effects(part.graph.library)
-    values: dict[_Id, Output] = {}
+    values: dict[ResourceId, Output] = {}
     redrawn = []
     for node in list(part.init):
         if node.op in ("Assign", "AssignVariableOp") and not any(tensor.uses for tensor in node.outputs):

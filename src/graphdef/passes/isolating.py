@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from graphdef.ir import kinds
-from graphdef.ir.function import called_by, is_call
+from graphdef.ir.function import is_call
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.ir.problems import refuse_errors
+from graphdef.ir.resources import resources_of
 from graphdef.ir.traversal import needed_nodes
 from graphdef.ir.validation import node_problems
 from graphdef.model.meta_graph import TABLE_INIT_NODE, MetaGraph
@@ -80,7 +80,7 @@ def isolate(model: Model, signature: str | None, inputs: TensorSpec, outputs: Te
     ends = select(meta, signature, inputs, outputs)
 
     needed = needed_nodes(graph, ends.outputs.values(), ends.inputs.values())
-    if init and not all(_has_state(graph, nodes) for nodes in (needed, graph.ancestors(init))):
+    if init and resources_of(needed).isdisjoint(resources_of(graph.ancestors(init))):
         init = []
     given = {edge for tensor in ends.inputs.values() for edge in tensor.uses}
     # What is merely passed through need not be understood, and what is colocated with a part that goes is set free.
@@ -98,17 +98,3 @@ def _look_inside(meta: MetaGraph, signature: str | None, names: list[str]) -> No
         fed = [] if signature is None else meta.signatures[signature].inputs.values()
         prune(graph, [*nodes, *named, *fed, *meta.init_ops])
         inline_within(graph, nodes)
-
-
-def holds_state(node: Node) -> bool:
-    """Whether it is a variable, a table or some other resource."""
-    is_root = not any(not edge.is_control for edge in node.in_edges)
-    return (
-        is_root and any(t.dtype.is_handle or t.dtype.is_ref for t in node.outputs) and node.op not in kinds.PLACEHOLDER
-    )
-
-
-def _has_state(graph: Graph, nodes: list[Node]) -> bool:
-    """A function may reach a table by its shared name, with no edge to show for it."""
-    functions = graph.library.reachable(called_by(nodes), gradients=False)
-    return any(map(holds_state, nodes)) or any("HashTable" in op for function in functions for op in function.callees)

@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from graphdef.errors import GraphError, UnsupportedError, quoted
+from graphdef.inference.api import shape_problems
 from graphdef.ir import kinds
 from graphdef.ir.function import Function
 from graphdef.ir.names import parse_input
 from graphdef.ir.placeholders import declared_shape
 from graphdef.ir.problems import Problem
+from graphdef.ir.resources import resource_id
 from graphdef.model.meta_graph import MetaGraph
 from graphdef.model.model import Model
 from graphdef.model.signatures import Tensors
-from graphdef.model.variables import resource_id
 
 
 def check(model: Model, *, allow_custom_ops: bool = False) -> list[Problem]:
@@ -36,6 +37,7 @@ def check(model: Model, *, allow_custom_ops: bool = False) -> list[Problem]:
 def _graph_problems(meta: MetaGraph) -> Iterator[Problem]:
     graph = meta.graph
     yield from graph.validate()
+    yield from shape_problems(graph)
     for function in graph.library:
         yield from _function_problems(function)
     # TensorFlow needs the code of an op, so a signature that the file brings along does not make it known.

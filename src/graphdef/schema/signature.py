@@ -44,7 +44,7 @@ class Side:
     spans: Mapping[str, range]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Ports:
     """What a signature makes of a node's attributes. A side is None where its length cannot be worked out."""
 

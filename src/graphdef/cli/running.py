@@ -1,0 +1,97 @@
+"""The commands that compute on a model."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from graphdef.cli import options
+from graphdef.errors import printable
+from graphdef.ir.node import Node
+from graphdef.model import files
+from graphdef.model.loading import load
+from graphdef.reports.layout import table
+from graphdef.shapes import Shape
+
+
+@click.command()
+@click.argument("model")
+@options.input_shapes
+@click.option("--write", "dest", metavar="DEST", help="Write the model with the shapes in _output_shapes.")
+@click.option("--force", is_flag=True, help="Replace DEST if it exists.")
+@options.computation
+@options.as_json
+def shapes(
+    model: str,
+    input_shapes: dict[str, Shape],
+    dest: str | None,
+    force: bool,
+    tags: Any,
+    checkpoint: Any,
+    as_json: bool,
+    **choice: Any,
+) -> None:
+    """Infer the shape of every tensor, or of those that --signature or --outputs need."""
+    from graphdef.reports.shapes import describe_shapes, shapes_of
+
+    if dest is not None:
+        files.check_destination(Path(dest), force)
+    loaded, inferred, tensors = shapes_of(load(model, tags=tags, checkpoint=checkpoint), input_shapes, **choice)
+    report = describe_shapes(inferred, tensors)
+    if dest is not None:
+        inferred.record()
+        loaded.save(dest, overwrite=force)
+    if as_json:
+        options.print_json(report)
+    else:
+        rows = ([name, typed["dtype"] or "?", str(Shape(typed["shape"]))] for name, typed in report.items())
+        click.echo("\n".join(line[2:] for line in table(rows)))
+
+
+@click.command()
+@click.argument("model")
+@options.feeds
+@click.option("--save", metavar="OUT.npz", help="Write the results, named by key. Default: print a summary.")
+@click.option("--force", is_flag=True, help="Replace OUT.npz if it exists.")
+@options.name_list("--targets", "NODE,...", "Nodes to run first, for their effects, such as an initialiser.")
+@click.option("--profile", is_flag=True, help="Show the time by node and by op.")
+@click.option("--time-limit", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Stop endless loops.")
+@options.computation
+@options.as_json
+def run(
+    model: str,
+    feeds: tuple[str, ...],
+    save: str | None,
+    force: bool,
+    targets: list[str] | None,
+    profile: bool,
+    time_limit: float | None,
+    tags: Any,
+    checkpoint: Any,
+    as_json: bool,
+    **choice: Any,
+) -> None:
+    """Run a model."""
+    from graphdef.model.arrays import save_arrays
+    from graphdef.reports import results
+    from graphdef.session.computation import read_feeds, run_computation
+
+    if save is not None:
+        files.check_destination(Path(save), force)
+    seconds: dict[Node, float] | None = {} if profile else None
+    loaded = load(model, tags=tags, checkpoint=checkpoint)
+    values = run_computation(loaded, read_feeds(feeds), targets or (), time_limit=time_limit, profile=seconds, **choice)
+    if save is not None:
+        save_arrays(Path(save), values)
+    report = {"outputs": results.summarise(values)} | ({"profile": results.profile(seconds)} if seconds else {})
+    if as_json:
+        options.print_json(report)
+        return
+    click.echo(results.format_results(report["outputs"]) if save is None else f"wrote {printable(save)}")
+    if seconds:
+        click.echo(results.format_profile(report["profile"]))
+
+
+COMMANDS = [shapes, run]

@@ -1,0 +1,32 @@
+"""Variables, tables and other state that lives from one run to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from graphdef.ir import kinds
+from graphdef.ir.function import called_by
+from graphdef.ir.node import Node
+
+ResourceId = tuple[str, str]
+
+
+def resource_id(node: Node) -> ResourceId:
+    """Nodes with equal ids stand for the same variable or table."""
+    return str(node.attrs.get("container") or ""), str(node.attrs.get("shared_name") or node.name)
+
+
+def holds_state(node: Node) -> bool:
+    """Whether it is a variable, a table or some other resource."""
+    if node.num_inputs or node.op in kinds.PLACEHOLDER or node.op == kinds.ARGUMENT:
+        return False
+    return any(tensor.dtype.is_handle or tensor.dtype.is_ref for tensor in node.outputs)
+
+
+def resources_of(nodes: Iterable[Node]) -> set[ResourceId]:
+    """The state among some nodes. A function that they call may reach more by name, with no edge to show for it."""
+    nodes = list(nodes)
+    for function in nodes[0].graph.library.reachable(called_by(nodes), gradients=False) if nodes else ():
+        if not function.schema.attrs and any("HashTable" in op or op in kinds.VARIABLE for op in function.callees):
+            nodes += function.body.op_nodes()
+    return {resource_id(node) for node in nodes if holds_state(node)}

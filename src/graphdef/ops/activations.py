@@ -1,0 +1,116 @@
+"""Activations, and the ops that compute their gradients."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphdef.rules import Fact, kernel, shape
+from graphdef.rules.dims import require
+from graphdef.shapes import Shape
+from graphdef.tensors import Array
+
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+@shape("Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Softplus", "Softsign")
+def activation_shape(x: Fact) -> Fact | Shape:
+    return x.alike()
+
+
+@shape("ReluGrad", "Relu6Grad", "LeakyReluGrad", "EluGrad", "SeluGrad", "SoftplusGrad", "SoftsignGrad")
+def activation_grad_shape(grad: Fact, x: Fact) -> Shape:
+    return grad.shape.merge(x.shape)
+
+
+@kernel("Relu", widens=True)
+def relu(x: Array) -> Array:
+    return np.maximum(x, 0)
+
+
+@kernel("ReluGrad", widens=True)
+def relu_grad(grad: Array, x: Array) -> Array:
+    return grad * (x > 0)
+
+
+@kernel("Relu6", widens=True)
+def relu6(x: Array) -> Array:
+    return np.clip(x, 0, 6)
+
+
+@kernel("Relu6Grad", widens=True)
+def relu6_grad(grad: Array, x: Array) -> Array:
+    return grad * ((x > 0) & (x < 6))
+
+
+@kernel("LeakyRelu", widens=True)
+def leaky_relu(x: Array, *, alpha: float) -> Array:
+    return np.where(x > 0, x, x * alpha)
+
+
+@kernel("LeakyReluGrad", widens=True)
+def leaky_relu_grad(grad: Array, x: Array, *, alpha: float) -> Array:
+    return np.where(x > 0, grad, grad * alpha)
+
+
+@kernel("Elu", widens=True)
+def elu(x: Array) -> Array:
+    return np.where(x < 0, np.expm1(x), x)
+
+
+@kernel("EluGrad", widens=True)
+def elu_grad(grad: Array, y: Array) -> Array:
+    return np.where(y < 0, grad * (y + 1), grad)
+
+
+@kernel("Selu", widens=True)
+def selu(x: Array) -> Array:
+    return _SELU_SCALE * np.where(x < 0, _SELU_ALPHA * np.expm1(x), x)
+
+
+@kernel("SeluGrad", widens=True)
+def selu_grad(grad: Array, y: Array) -> Array:
+    return grad * np.where(y < 0, y + _SELU_SCALE * _SELU_ALPHA, _SELU_SCALE)
+
+
+@kernel("Softplus", widens=True)
+def softplus(x: Array) -> Array:
+    return np.logaddexp(x, 0)
+
+
+@kernel("SoftplusGrad", widens=True)
+def softplus_grad(grad: Array, x: Array) -> Array:
+    return grad / (1 + np.exp(-x))
+
+
+@kernel("Softsign", widens=True)
+def softsign(x: Array) -> Array:
+    return x / (1 + np.abs(x))
+
+
+@kernel("SoftsignGrad", widens=True)
+def softsign_grad(grad: Array, x: Array) -> Array:
+    return grad / np.square(1 + np.abs(x))
+
+
+@shape("Softmax", "LogSoftmax")
+def softmax_shape(x: Fact) -> Fact | Shape:
+    x.with_rank_at_least(1)
+    return x.alike()
+
+
+def _shifted(x: Array) -> Array:
+    """With the largest of each row at 0, so that no exponential overflows."""
+    require(x.ndim, "the logits must have an axis")
+    return x - x.max(axis=-1, keepdims=True, initial=-np.inf)
+
+
+@kernel("Softmax", widens=True)
+def softmax(x: Array) -> Array:
+    weights = np.exp(_shifted(x))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+@kernel("LogSoftmax", widens=True)
+def log_softmax(x: Array) -> Array:
+    shifted = _shifted(x)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))

@@ -1,0 +1,109 @@
+"""One table for each kind of rule."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from graphdef.errors import InvalidArgumentError, quoted
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Rule:
+    function: Callable[..., Any]
+
+    @cached_property
+    def keywords(self) -> tuple[str, ...]:
+        """The attributes, and `ctx`, that it asks for."""
+        if code := getattr(self.function, "__code__", None):
+            names: tuple[str, ...] = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+            return names
+        return ()
+
+
+@dataclass(frozen=True)
+class Kernel(Rule):
+    ignores: tuple[str, ...] = ()
+    widens: bool = False
+    expands: bool = False
+    carries: tuple[str, ...] = ()
+
+
+R = TypeVar("R", bound=Rule)
+
+_loading = threading.RLock()
+_families_loaded = False
+
+
+def _load_families() -> None:
+    """The built-in rules register themselves as their modules are imported."""
+    global _families_loaded
+    if not _families_loaded:
+        with _loading:
+            package = importlib.import_module("graphdef.ops")
+            for module in pkgutil.iter_modules(package.__path__):
+                importlib.import_module(f"{package.__name__}.{module.name}")
+            _families_loaded = True
+
+
+class Table(Generic[R]):
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        self._rules: dict[str, R] = {}
+
+    def find(self, op: str) -> R | None:
+        _load_families()
+        return self._rules.get(op)
+
+    def ops(self) -> list[str]:
+        _load_families()
+        return sorted(self._rules)
+
+    def registrar(self, ops: tuple[str, ...], make: Callable[[Any], R], replace: bool) -> Callable[[F], F]:
+        def register(function: F) -> F:
+            if not (getattr(function, "__module__", None) or "").startswith("graphdef.ops."):
+                _load_families()  # so that a user's rule meets ours now, and not the other way round later
+            for op in ops:
+                if op in self._rules and not replace:
+                    raise InvalidArgumentError(f"{quoted(op)} has a {self.kind} already; pass replace=True")
+            self._rules.update(dict.fromkeys(ops, make(function)))
+            return function
+
+        return register
+
+
+SHAPES = Table[Rule]("shape rule")
+KERNELS = Table[Kernel]("kernel")
+
+
+def shape(*ops: str, replace: bool = False) -> Callable[[F], F]:
+    """Register a shape rule. It takes a Fact for each input, and gives a Shape or a Fact for each output.
+
+    It raises InvalidArgumentError if the inputs cannot fit the op.
+    """
+    return SHAPES.registrar(ops, Rule, replace)
+
+
+def kernel(
+    *ops: str,
+    ignores: tuple[str, ...] = (),
+    widens: bool = False,
+    expands: bool = False,
+    carries: tuple[str, ...] = (),
+    replace: bool = False,
+) -> Callable[[F], F]:
+    """Register a kernel. It takes NumPy arrays, which it must not change; its results are cast to the outputs' types.
+
+    A node is refused if it sets an attribute that the kernel neither asks for nor `ignores`.
+    `widens`: float16 and bfloat16 inputs arrive as float32.
+    `expands`: the result can be far larger than the inputs, so the shape rule is asked first whether it fits in memory.
+    `carries`: the inputs whose elements it only moves. Shape inference runs it on partly known sizes in those.
+    """
+    return KERNELS.registrar(ops, lambda function: Kernel(function, ignores, widens, expands, carries), replace)

@@ -1,0 +1,64 @@
+"""Values on their way into a run and out of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from graphdef import tensors
+from graphdef.errors import GraphError, InvalidArgumentError, quoted
+from graphdef.ir import kinds
+from graphdef.ir.output import Output
+from graphdef.ir.placeholders import declared_shape
+from graphdef.rules import calling
+from graphdef.rules.values import Handle, Variable, read_only
+from graphdef.runtime.steps import DEAD
+from graphdef.shapes import UNKNOWN, Shape
+
+
+def conform_feeds(feeds: Mapping[Output, Any], shape_of: Callable[[Output], Shape]) -> tuple[list[Any], list[str]]:
+    """Each value as an array of its tensor's type, and what is wrong with those that do not fit."""
+    values, faults = [], []
+    for tensor, value in feeds.items():
+        try:
+            values.append(value if isinstance(value, Handle) else _conform(tensor, value, shape_of(tensor)))
+        except GraphError as error:
+            faults.append(f"the value for {quoted(tensor.name)} does not fit: {error}")
+    return values, faults
+
+
+def _conform(tensor: Output, value: Any, shape: Shape) -> Any:
+    dtype = tensor.dtype
+    array = tensors.as_array(value, dtype.base if dtype.is_known else None)
+    if not shape.is_compatible_with(array.shape):
+        raise InvalidArgumentError(f"its shape is {Shape(array.shape)}, but must be {shape}")
+    return Variable(tensor.name, dtype.base, value=array) if dtype.is_ref else read_only(array)
+
+
+def declared(tensor: Output) -> Shape | None:
+    """The shape that an input of the graph declares. None for any other tensor."""
+    if tensor.node.op in kinds.PLACEHOLDER or tensor.node.op == "PlaceholderWithDefault":
+        return declared_shape(tensor.node)
+    return UNKNOWN if tensor.node.op == kinds.ARGUMENT else None
+
+
+def deliver(tensor: Output, value: Any) -> Any:
+    """A fetched value as the caller's own array."""
+    if value is DEAD:
+        raise InvalidArgumentError(f"{quoted(tensor.name)} has no value: it is in a branch that was not taken")
+    if isinstance(value, Variable) and tensor.dtype.is_ref:
+        value = value.read()
+    if isinstance(value, Handle) or value.flags.writeable:
+        return value
+    calling.check_fits(value.shape, value.itemsize)
+    return value.copy()
+
+
+def map_structure(function: Callable[[Any], Any], structure: Any) -> Any:
+    """The same lists, tuples and dictionaries, with `function` applied to what is in them."""
+    if isinstance(structure, Mapping):
+        return {key: map_structure(function, item) for key, item in structure.items()}
+    if isinstance(structure, list | tuple):
+        items = [map_structure(function, item) for item in structure]
+        return items if isinstance(structure, list) else tuple(items)
+    return function(structure)

@@ -1,0 +1,207 @@
+"""The session: feed tensors, fetch tensors, and keep variables and tables between runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphdef.errors import GraphError, InvalidArgumentError, NotFoundError, did_you_mean, listed, quoted
+from graphdef.inference.engine import Inferrer
+from graphdef.ir.graph import Graph
+from graphdef.ir.names import parse_input
+from graphdef.ir.node import Node
+from graphdef.ir.output import Output
+from graphdef.model.model import Model
+from graphdef.model.selection import default_signature, select
+from graphdef.model.signatures import Signature
+from graphdef.runtime.executor import Executor
+from graphdef.runtime.planning import Plan
+from graphdef.runtime.steps import CURRENT_RUN, Run
+from graphdef.session import feeding
+from graphdef.session.partial import PartialRun
+from graphdef.session.surroundings import ModelSurroundings
+from graphdef.shapes import Shape
+
+Feeds = Mapping[Any, Any]
+_MAX_PLANS = 256
+
+
+@dataclass
+class _Prepared:
+    plan: Plan
+    assets: list[Any]
+    initialisers: list[Node]
+
+
+class Session:
+    """Runs a model or a graph. Variables start with the checkpoint's values, and tables are filled when first needed.
+
+    `run` may be called from several threads at once. It sees edits made to the graph between calls.
+    """
+
+    def __init__(self, model: Model | Graph, backend: str = "numpy") -> None:
+        if backend != "numpy":
+            raise InvalidArgumentError(f"There is no backend {quoted(backend)}; there is 'numpy'")
+        self.model = model if isinstance(model, Model) else Model.viewing(model)
+        self.graph = self.model.graph
+        self._surroundings = ModelSurroundings(self.model)
+        self._executor = Executor(self.graph, self._surroundings)
+        self._plans: dict[tuple[Any, ...], _Prepared] = {}
+        self._shapes: dict[Output, Shape] = {}
+        self._revision = self.graph.revision, self.graph.library.revision
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The copy is a new session of the same model."""
+        return Session, (self.model,)
+
+    def run(
+        self,
+        fetches: Any = (),
+        feeds: Feeds | None = None,
+        targets: Iterable[Node | str] = (),
+        *,
+        time_limit: float | None = None,
+        profile: dict[Node, float] | None = None,
+    ) -> Any:
+        """Compute `fetches`: a tensor, or lists, tuples and dictionaries of them. Arrays come back in the same form.
+
+        A tensor is an Output, its name, or a key of the default signature. `targets` are run for their effects.
+        Loops and calls are stopped after `time_limit` seconds. Each node's time is added to `profile`.
+        """
+        wanted: list[Output | Node] = []
+        feeding.map_structure(lambda item: wanted.append(self._fetch(item)), fetches)
+        tensors = tuple(item for item in wanted if isinstance(item, Output))
+        nodes = (*(item for item in wanted if isinstance(item, Node)), *self._targets(targets))
+        given = self._feeds(feeds)
+        with self._executor.lock:
+            self._notice_edits()
+            values, faults = feeding.conform_feeds(given, self._shape_of)
+            try:
+                prepared = self._prepare(tuple(given), tensors, nodes)
+            except GraphError as error:
+                error.args = (", and ".join([str(error), *faults]),)
+                raise
+        if faults:
+            raise InvalidArgumentError(f"Cannot run: {', and '.join(faults)}")
+        with self._running(prepared, Run(time_limit, profile)):
+            results = iter(prepared.plan.run([*values, *prepared.assets]))
+        delivered = (feeding.deliver(item, next(results)) if isinstance(item, Output) else None for item in wanted)
+        return feeding.map_structure(lambda _: next(delivered), fetches)
+
+    def run_signature(self, feeds: Feeds | None = None, signature: str | None = None, **options: Any) -> dict[str, Any]:
+        """Run a signature, by default `serving_default` or the only one. Feeds and results go by its keys."""
+        ends = select(self.model.meta, signature)
+        return dict(self.run(dict(ends.outputs), feeds_by_key(ends, feeds or {}), **options))
+
+    def partial_run(self, fetches: Iterable[Any], feeds: Iterable[Any] = (), targets: Iterable[Any] = ()) -> PartialRun:
+        """Declare all that will be fed, fetched and run. The result's `run` then does it in steps."""
+        wanted = [*map(self._fetch, fetches), *self._targets(targets)]
+        fed = tuple(self._feeds(dict.fromkeys(feeds)))
+        tensors = tuple(item for item in wanted if isinstance(item, Output))
+        with self._executor.lock:
+            self._notice_edits()
+            prepared = self._prepare(fed, tensors, tuple(item for item in wanted if isinstance(item, Node)), False)
+        return PartialRun(self, prepared, fed, tensors, set(wanted))
+
+    # Names
+
+    def _tensor(self, item: Any, side: str) -> Output:
+        if isinstance(item, Node):
+            item = item.output()
+        if isinstance(item, str) and parse_input(item)[0] not in self.graph:
+            name = default_signature(self.model.meta)
+            by_key: Mapping[str, Output] = {} if name is None else getattr(self.model.signatures[name], side)
+            if item in by_key:
+                return by_key[item]
+        if not isinstance(item, str | Output):
+            raise InvalidArgumentError(f"Expected a tensor or its name, not {item!r}")
+        return self.graph.tensor(item)
+
+    def _fetch(self, item: Any) -> Output | Node:
+        """A node with no outputs is just run."""
+        node = self.graph.find(item) if isinstance(item, str) else item
+        if isinstance(node, Node) and not node.num_outputs:
+            self.graph.check_node(node)
+            return node
+        return self._tensor(item, "outputs")
+
+    def _targets(self, targets: Iterable[Node | str]) -> list[Node]:
+        items = [targets] if isinstance(targets, str | Node) else targets
+        return [
+            self.graph[parse_input(item)[0]] if isinstance(item, str) else getattr(item, "node", item) for item in items
+        ]
+
+    def _feeds(self, feeds: Feeds | None) -> dict[Output, Any]:
+        given = {self._tensor(key, "inputs"): value for key, value in (feeds or {}).items()}
+        if len(given) < len(feeds or ()):
+            raise InvalidArgumentError("A tensor is fed twice, under two names")
+        return given
+
+    # Plans
+
+    def _notice_edits(self) -> None:
+        revision = self.graph.revision, self.graph.library.revision
+        if revision != self._revision:
+            self._revision, self._plans, self._shapes = revision, {}, {}
+            self._executor.forget_plans()
+
+    def _shape_of(self, tensor: Output) -> Shape:
+        if tensor not in self._shapes:
+            shape = feeding.declared(tensor)
+            if shape is None:
+                shape = (
+                    Inferrer(uses_hints=False).infer(self.graph, nodes=self.graph.ancestors(tensor)).of(tensor).shape
+                )
+            self._shapes[tensor] = shape
+        return self._shapes[tensor]
+
+    def _prepare(
+        self, feeds: tuple[Output, ...], fetches: tuple[Output, ...], targets: tuple[Node, ...], frees: bool = True
+    ) -> _Prepared:
+        key = feeds, fetches, targets, frees
+        if key not in self._plans:
+            assets = {t: path for t, path in self._surroundings.asset_feeds().items() if t not in feeds}
+            order = self._executor.nodes_to_run([*feeds, *assets], [*fetches, *targets])
+            plan = self._executor.plan(order, [*feeds, *assets], fetches, frees)
+            if len(self._plans) >= _MAX_PLANS:
+                del self._plans[next(iter(self._plans))]
+            self._plans[key] = _Prepared(plan, list(assets.values()), self._surroundings.initialisers_for(order))
+        return self._plans[key]
+
+    @contextmanager
+    def _running(self, prepared: _Prepared, run: Run) -> Iterator[None]:
+        token = CURRENT_RUN.set(run)
+        try:
+            with np.errstate(all="ignore"):
+                if prepared.initialisers:
+                    self._initialise(prepared)
+                yield
+        finally:
+            CURRENT_RUN.reset(token)
+
+    def _initialise(self, prepared: _Prepared) -> None:
+        with self._executor.lock:
+            if targets := self._surroundings.not_done(prepared.initialisers):
+                initialising = self._prepare((), (), tuple(targets))
+                initialising.plan.run(initialising.assets)
+                self._surroundings.mark_done(targets)
+            prepared.initialisers = []
+
+
+def feeds_by_key(ends: Signature, feeds: Feeds) -> dict[Output, Any]:
+    """Feeds by tensor, from feeds by a signature's keys. Two keys may stand for one tensor."""
+    for key in feeds:
+        if key not in ends.inputs:
+            hint = did_you_mean(str(key), ends.inputs) or f" The inputs are {listed(ends.inputs, 20)}"
+            raise NotFoundError(f"There is no input {quoted(str(key))}.{hint}")
+    return {ends.inputs[key]: value for key, value in feeds.items()}

@@ -1,0 +1,80 @@
+"""What a session takes from its model: weights, assets and initialisers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from graphdef.errors import InvalidArgumentError, NotFoundError, quoted
+from graphdef.ir import kinds
+from graphdef.ir.names import parse_input
+from graphdef.ir.node import Node
+from graphdef.ir.output import Output
+from graphdef.ir.resources import ResourceId, resource_id, resources_of
+from graphdef.model import files
+from graphdef.model.model import Model
+from graphdef.tensors import Array
+
+
+class ModelSurroundings:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._bindings = model.bindings()
+        self._done: set[Node] = set()
+        self._initialisers: dict[Node, set[ResourceId]] | None = None
+
+    def restored(self, node: Node) -> Sequence[Array] | None:
+        variables = self._model.variables
+        if variables is None:
+            return None
+        if node.op in kinds.VARIABLE:
+            value = self._model.variable_value(node, self._bindings)
+            return None if value is None else [np.require(value, requirements="A")]
+        sources = self._bindings.restored.tables.get(resource_id(node))
+        return sources and [variables.read(source) for source in sources]
+
+    def asset_feeds(self) -> dict[Output, Array]:
+        """The tensors that stand for the paths of assets, with those paths."""
+        graph, folder = self._model.graph, self._model.origin.assets_folder or Path()
+        return {
+            graph.tensor(name): np.array(os.fsencode(folder / filename), dtype=object)
+            for name, filename in self._model.meta.assets.items()
+            if parse_input(name)[0] in graph
+        }
+
+    def read_asset(self, path: bytes) -> bytes:
+        """A graph may name an asset by the path that it had when the model was made, so its last parts decide."""
+        text = os.fsdecode(path)
+        parts = PurePosixPath(text.replace("\\", "/")).parts
+        for filename in sorted(self._model.meta.assets.values(), key=len, reverse=True):
+            own = PurePosixPath(filename).parts
+            if own and parts[-len(own) :] == own:
+                file = self._model.asset_path(filename)
+                if not file.is_file():
+                    raise NotFoundError(f"the asset {quoted(filename)} is missing from {files.shown(file.parent)}")
+                return files.read_file(file)
+        raise InvalidArgumentError(f"{quoted(text)} is not one of the model's assets, and no other file is read")
+
+    def initialisers_for(self, nodes: list[Node]) -> list[Node]:
+        """The parts of the model's init op that `nodes` need."""
+        if self._initialisers is None:
+            graph = self._model.graph
+            groups = graph.ancestors(self._model.meta.init_ops, follow=lambda edge: edge.dst.op == "NoOp")
+            self._initialisers = {node: resources_of(graph.ancestors(node)) for node in groups if node.op != "NoOp"}
+        needed = resources_of(nodes) if self._initialisers else set()
+        chosen: list[Node] = []
+        while more := [
+            n for n, state in self._initialisers.items() if n not in chosen and not needed.isdisjoint(state)
+        ]:
+            chosen += more
+            needed = needed.union(*(self._initialisers[node] for node in more))
+        return [node for node in chosen if node.is_alive]
+
+    def not_done(self, initialisers: list[Node]) -> list[Node]:
+        return [node for node in initialisers if node not in self._done]
+
+    def mark_done(self, initialisers: list[Node]) -> None:
+        self._done.update(initialisers)

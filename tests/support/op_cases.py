@@ -1,0 +1,169 @@
+"""Tables of op cases, and the checks against TensorFlow that every case gets.
+
+A case is an op with inputs and attributes. An input is a value, or `many(...)` for a list argument.
+"""
+
+import zlib
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import graphdef as gd
+from graphdef import tensors
+
+from support import reference
+
+
+class many(list):
+    """The tensors of one list argument."""
+
+    def __init__(self, *items):
+        super().__init__(items)
+
+
+@dataclass
+class typed:
+    """An input whose dtype NumPy cannot tell, such as a quantised one."""
+
+    value: object
+    dtype: gd.DType
+
+
+@dataclass
+class Case:
+    op: str
+    inputs: tuple
+    attrs: dict
+    tolerance: float | None = None
+    fails: bool = False
+    """TensorFlow refuses it, and so must we."""
+    outputs: list | None = None
+    """The outputs whose values are defined, if not all are."""
+    arrays: list = field(init=False)
+
+    def __post_init__(self):
+        self.arrays = [_array(item) for arg in self.inputs for item in (arg if isinstance(arg, many) else [arg])]
+
+
+def case(op, *inputs, tolerance=None, fails=False, outputs=None, **attrs):
+    return Case(op, inputs, attrs, tolerance, fails, outputs)
+
+
+def _array(item):
+    dtype = item.dtype if isinstance(item, typed) else None
+    array = tensors.as_array(item.value if isinstance(item, typed) else item, dtype)
+    return array, dtype or gd.as_dtype(array.dtype)
+
+
+def floats(*shape, dtype="float32", low=-2.0, high=2.0, seed=0):
+    """Repeatable values; give another seed for another array of the same shape."""
+    rng = np.random.default_rng([zlib.crc32(repr(shape).encode()), seed])
+    dtype = gd.as_dtype(dtype)
+    values = rng.uniform(low, high, shape) + (1j * rng.uniform(low, high, shape) if dtype.is_complex else 0)
+    return np.asarray(values).astype(dtype.numpy)
+
+
+def ints(*shape, dtype="int32", low=-5, high=6, seed=0):
+    return np.asarray(np.floor(floats(*shape, dtype="float64", low=low, high=high, seed=seed))).astype(dtype)
+
+
+SPECIAL = np.array([0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 100.0, -100.0], np.float32)
+
+# How much of its inputs a graph shows to shape inference.
+VIEWS = {
+    "constants": lambda array: None,
+    "shapes": lambda array: array.shape,
+    "first size unknown": lambda array: None if _is_parameter(array) else (None, *array.shape[1:])[: array.ndim],
+    "ranks": lambda array: None if _is_parameter(array) else (None,) * array.ndim,
+    "ranks only": lambda array: (None,) * array.ndim,
+    "unknown data": lambda array: None if _is_parameter(array) else gd.Shape(None),
+    "nothing": lambda array: gd.Shape(None),
+}
+
+
+def _is_parameter(array):
+    """Sizes, axes and paddings are constants in most graphs."""
+    return array.dtype.kind == "i" and array.ndim <= 2 and array.size <= 10
+
+
+def add_case(graph, case, view, name="op"):
+    """Returns the node and its feeds."""
+    flat, feeds = [], {}
+    for index, (array, dtype) in enumerate(case.arrays):
+        shape = VIEWS[view](array)
+        if shape is None:
+            flat.append(graph.constant(array, dtype, name=f"{name}/input{index}"))
+        else:
+            attrs = {"dtype": dtype, "shape": shape}
+            flat.append(graph.add_op("Placeholder", name=f"{name}/input{index}", attrs=attrs).output())
+            feeds[flat[-1].name] = array
+    rest = iter(flat)
+    inputs = [[next(rest) for _ in arg] if isinstance(arg, many) else next(rest) for arg in case.inputs]
+    return graph.add_op(case.op, inputs, name=name, attrs=case.attrs), feeds
+
+
+def new_graph(case):
+    graph = gd.Graph()
+    if graph.ops[case.op].proto.HasField("deprecation"):
+        graph.versions.producer = graph.ops[case.op].proto.deprecation.version - 1
+    return graph
+
+
+def assert_close(got, want, tolerance=None):
+    want = tensors.as_array(want)
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if gd.as_dtype(want.dtype).is_floating or want.dtype.kind == "c":
+        wide = np.complex128 if want.dtype.kind == "c" else np.float64
+        tolerance = tolerance or {1: 1e-1, 2: 2e-2, 4: 1e-5}.get(want.real.dtype.itemsize, 1e-9)
+        np.testing.assert_allclose(got.astype(wide), want.astype(wide), rtol=10 * tolerance, atol=tolerance)
+    elif tolerance:
+        np.testing.assert_allclose(got.astype(np.int64), want.astype(np.int64), rtol=0, atol=tolerance)
+    else:
+        np.testing.assert_array_equal(got, want)
+
+
+def assert_runs_alike(graph, fetches, feeds=None, tolerance=None):
+    """For graphs of several nodes, such as those with state: one run in each of two fresh sessions."""
+    names = [tensor if isinstance(tensor, str) else tensor.name for tensor in fetches]
+    for got, want in zip(gd.Session(graph).run(names, feeds), reference.run(graph, names, feeds), strict=True):
+        assert_close(got, want, tolerance)
+
+
+def check_case(case):
+    graph = new_graph(case)
+    node, feeds = add_case(graph, case, "nothing")
+    names = [tensor.name for tensor in node.outputs] or [node.name]
+    if case.fails:
+        with pytest.raises((tf.errors.OpError, ValueError)):
+            reference.run(graph, names, feeds)
+        with pytest.raises(gd.GraphError):
+            gd.Session(graph).run(names, feeds)
+        return
+    wanted, results = reference.run(graph, names, feeds), gd.Session(graph).run(names, feeds)
+    defined = range(node.num_outputs) if case.outputs is None else case.outputs
+    for index in defined:
+        assert_close(results[index], wanted[index], case.tolerance)
+    _check_shapes(case, {index: results[index].shape for index in defined})
+
+
+def _check_shapes(case, real):
+    """Whatever is known of the inputs, our shapes are true, and at least as exact as TensorFlow's."""
+    graph = new_graph(case)
+    nodes = {view: add_case(graph, case, view, f"view{index}")[0] for index, view in enumerate(VIEWS)}
+    assert not [problem for problem in gd.check(gd.Model(graph)) if problem.code == "shape"]
+    ours, theirs = gd.infer_shapes(graph), reference.imported(graph)
+    for view, node in nodes.items():
+        for index, shape in real.items():
+            tensor = node.output(index)
+            assert ours[tensor].is_compatible_with(shape), f"output {index} with {view}: {ours[tensor]} is untrue"
+            expected = theirs.get_tensor_by_name(tensor.name).shape
+            if expected.is_compatible_with(shape):
+                exact = tf.TensorShape(ours[tensor].as_list()).is_subtype_of(expected)
+                assert exact, f"output {index} with {view}: {ours[tensor]} is vaguer than {expected}"
+
+
+def each(cases):
+    """The decorator for a test that takes every case of a table."""
+    return pytest.mark.parametrize("case", cases, ids=[f"{case.op}-{index}" for index, case in enumerate(cases)])
