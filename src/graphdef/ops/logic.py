@@ -1,0 +1,134 @@
+"""Comparisons, logical and bitwise ops, and selection."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphdef.rules import Fact, kernel, shape
+from graphdef.rules.dims import broadcast, require, same
+from graphdef.shapes import SCALAR, UNKNOWN, Shape
+from graphdef.tensors import Array
+
+_NUMPY_FUNCTIONS: dict[str, Callable[[Array, Array], Array]] = {
+    "Less": np.less,
+    "LessEqual": np.less_equal,
+    "Greater": np.greater,
+    "GreaterEqual": np.greater_equal,
+    "LogicalAnd": np.logical_and,
+    "LogicalOr": np.logical_or,
+    "BitwiseAnd": np.bitwise_and,
+    "BitwiseOr": np.bitwise_or,
+    "BitwiseXor": np.bitwise_xor,
+}
+
+
+@shape(*_NUMPY_FUNCTIONS, "LeftShift", "RightShift")
+def binary_shape(x: Fact, y: Fact) -> Shape:
+    return broadcast(x.shape, y.shape)
+
+
+def _register(op: str, function: Callable[[Array, Array], Array]) -> None:
+    kernel(op)(lambda x, y: function(x, y))
+
+
+for _op, _function in _NUMPY_FUNCTIONS.items():
+    _register(_op, _function)
+
+
+def _clashes(first: Any, second: Any) -> list[tuple[int | None, int | None]]:
+    """The pairs of sizes that are not sure to broadcast."""
+    return [(a, b) for a, b in zip(first[::-1], second[::-1]) if 1 not in (a, b) and (a != b or a is None)]
+
+
+@shape("Equal", "NotEqual")
+def equal_shape(x: Fact, y: Fact, *, incompatible_shape_error: bool) -> Shape:
+    if incompatible_shape_error or x.rank is None or y.rank is None:
+        return broadcast(x.shape, y.shape)
+    if clashes := _clashes(x.shape.dims, y.shape.dims):
+        return UNKNOWN if all(None in pair for pair in clashes) else SCALAR
+    return broadcast(x.shape, y.shape)
+
+
+@kernel("Equal")
+def equal(x: Array, y: Array, *, incompatible_shape_error: bool) -> Array:
+    return np.equal(x, y) if incompatible_shape_error or not _clashes(x.shape, y.shape) else np.array(False)
+
+
+@kernel("NotEqual")
+def not_equal(x: Array, y: Array, *, incompatible_shape_error: bool) -> Array:
+    return np.not_equal(x, y) if incompatible_shape_error or not _clashes(x.shape, y.shape) else np.array(True)
+
+
+@shape("ApproximateEqual")
+def approximate_equal_shape(x: Fact, y: Fact) -> Shape:
+    return x.shape.merge(y.shape)
+
+
+@kernel("ApproximateEqual")
+def approximate_equal(x: Array, y: Array, *, tolerance: float) -> Array:
+    require(x.shape == y.shape, "both inputs must have the same shape")
+    return np.abs(x - y) <= tolerance
+
+
+@shape("LogicalNot", "Invert", "PopulationCount")
+def unary_shape(x: Fact) -> Fact | Shape:
+    return x.alike()
+
+
+@kernel("LogicalNot", "Invert")
+def invert(x: Array) -> Array:
+    return ~x
+
+
+@kernel("PopulationCount")
+def population_count(x: Array) -> Array:
+    return np.bitwise_count(x.view(f"u{x.itemsize}"))
+
+
+def _shift_within_width(shift: Array) -> Array:
+    return np.clip(shift, 0, 8 * shift.itemsize - 1)
+
+
+@kernel("LeftShift")
+def left_shift(x: Array, shift: Array) -> Array:
+    return np.left_shift(x, _shift_within_width(shift))
+
+
+@kernel("RightShift")
+def right_shift(x: Array, shift: Array) -> Array:
+    return np.right_shift(x, _shift_within_width(shift))
+
+
+@shape("Select")
+def select_shape(condition: Fact, x: Fact, y: Fact) -> Fact:
+    result = x.shape.merge(y.shape)
+    if condition.rank == 1 and result:
+        require(result.rank, "a vector cannot choose between scalars")
+        result = Shape([same(condition.shape[0], result[0])]) + result[1:]
+    elif condition.rank not in (None, 0, 1):
+        result = result.merge(condition.shape)
+    return Fact(result, handle=x.join(y).handle)
+
+
+@kernel("Select")
+def select(condition: Array, x: Any, y: Any) -> Any:
+    require(x.shape == y.shape, "both choices must have the same shape")
+    if condition.ndim == 0:
+        return x if condition else y
+    require(condition.shape in (x.shape, x.shape[:1]), "the condition must match the choices, or their first axis")
+    return np.where(condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
+
+
+@shape("SelectV2")
+def select_v2_shape(condition: Fact, x: Fact, y: Fact) -> Fact:
+    return Fact(broadcast(condition.shape, broadcast(x.shape, y.shape)), handle=x.join(y).handle)
+
+
+@kernel("SelectV2", carries=("t", "e"))
+def select_v2(condition: Array, x: Any, y: Any) -> Any:
+    if condition.ndim == 0 and x.shape == y.shape:
+        return x if condition else y
+    return np.where(condition, x, y)
