@@ -1,0 +1,48 @@
+"""Cross entropies, which give the loss and its gradient together."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphdef.rules import Fact, kernel, shape
+from graphdef.rules.dims import broadcast, require, same
+from graphdef.shapes import Shape
+from graphdef.tensors import Array
+
+
+def _log_softmax(logits: Array) -> Array:
+    shifted = logits - logits.max(axis=1, keepdims=True, initial=-np.inf)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+@shape("SoftmaxCrossEntropyWithLogits")
+def cross_entropy_shape(logits: Fact, labels: Fact) -> tuple[Shape, Shape]:
+    both = broadcast(*(x.with_rank_at_most(2) or Shape.of_rank(2) for x in (logits, labels)))
+    require(both.rank == 2, "the logits and the labels must broadcast to a matrix")
+    return both[:1], both
+
+
+@kernel("SoftmaxCrossEntropyWithLogits", widens=True)
+def cross_entropy(logits: Array, labels: Array) -> tuple[Array, Array]:
+    logits, labels = np.broadcast_arrays(logits, labels)
+    require(logits.ndim == 2, "the logits and the labels must broadcast to a matrix")
+    logs = _log_softmax(logits)
+    return (labels * -logs).sum(axis=1), np.exp(logs) - labels
+
+
+@shape("SparseSoftmaxCrossEntropyWithLogits")
+def sparse_cross_entropy_shape(logits: Fact, labels: Fact) -> tuple[Shape, Shape]:
+    batch = same(logits.with_rank(2)[0], labels.with_rank(1)[0])
+    return Shape([batch]), Shape([batch, logits.shape[1]])
+
+
+@kernel("SparseSoftmaxCrossEntropyWithLogits", widens=True)
+def sparse_cross_entropy(logits: Array, labels: Array) -> tuple[Array, Array]:
+    require(logits.ndim == 2 and labels.shape == logits.shape[:1], "the logits must be a matrix, with a label a row")
+    classes = logits.shape[1]
+    require(classes, "there must be at least one class")
+    require(((labels >= 0) & (labels < classes)).all(), f"a label is outside [0, {classes})")
+    logs, chosen = _log_softmax(logits), (np.arange(len(labels)), labels)
+    grad = np.exp(logs)
+    grad[chosen] -= 1
+    return -logs[chosen], grad

@@ -1,0 +1,237 @@
+"""Biases, batch normalisation and local response normalisation."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphdef.errors import UnsupportedError
+from graphdef.rules import Fact, kernel, shape
+from graphdef.rules.dims import require, same, same_shape
+from graphdef.shapes import UNKNOWN, Dim, Shape
+from graphdef.tensors import Array
+
+_LONG_ROW = 8192
+
+
+def _channel_axis(data_format: str) -> int:
+    if data_format not in ("NHWC", "NDHWC", "NCHW", "NCDHW"):
+        raise UnsupportedError(f"the data_format {data_format!r} is not supported")
+    return 1 if data_format.startswith("NC") else -1
+
+
+def _with_channels(x: Shape, axis: int, vectors: list[Fact]) -> tuple[Shape, Dim]:
+    """The shape and its channels, given vectors that have an element for each."""
+    channels = same(x[axis], *(vector.with_rank(1)[0] for vector in vectors))
+    return x[:axis] + [channels] + x[axis:][1:], channels
+
+
+def _require_channels(x: Array, axis: int, *vectors: Array) -> None:
+    require(x.ndim >= 2, "the input must have rank 2 or more")
+    channels = x.shape[axis]
+    require(all(v.shape == (channels,) for v in vectors), f"each vector must have {channels} elements, one a channel")
+
+
+def _other_axes(x: Array, axis: int) -> tuple[int, ...]:
+    return tuple(other for other in range(x.ndim) if other != axis % x.ndim)
+
+
+def _along(vector: Array, x: Array, axis: int) -> Array:
+    return vector if axis == -1 else vector.reshape(len(vector), *[1] * (x.ndim - 2))
+
+
+def _aligned(x: Array, axis: int, *vectors: Array) -> list[Array]:
+    """`x` and the vectors, shaped to broadcast. NumPy is slow on short rows, so several pixels make one row."""
+    if axis != -1 or x.size < 4 * _LONG_ROW or not x.flags.c_contiguous:
+        return [x, *(_along(vector, x, axis) for vector in vectors)]
+    row = x.shape[-1]
+    for size in reversed(x.shape[:-1]):
+        if row >= _LONG_ROW or row * size > x.size // 4:
+            break
+        row *= size
+    return [x.reshape(-1, row), *(vector[None].repeat(row // len(vector), axis=0).ravel() for vector in vectors)]
+
+
+@shape("BiasAdd", "BiasAddV1")
+def bias_add_shape(x: Fact, bias: Fact, *, data_format: str = "NHWC") -> Shape:
+    return _with_channels(x.with_rank_at_least(2), _channel_axis(data_format), [bias])[0]
+
+
+@kernel("BiasAdd", "BiasAddV1", widens=True)
+def bias_add(x: Array, bias: Array, *, data_format: str = "NHWC") -> Array:
+    axis = _channel_axis(data_format)
+    _require_channels(x, axis, bias)
+    rows, bias = _aligned(x, axis, bias)
+    return (rows + bias).reshape(x.shape)
+
+
+@shape("BiasAddGrad")
+def bias_add_grad_shape(grad: Fact, *, data_format: str) -> Shape:
+    return Shape([grad.with_rank_at_least(2)[_channel_axis(data_format)]])
+
+
+@kernel("BiasAddGrad", widens=True)
+def bias_add_grad(grad: Array, *, data_format: str) -> Array:
+    axis = _channel_axis(data_format)
+    _require_channels(grad, axis)
+    return _channel_sums(grad, axis)
+
+
+def _channel_sums(x: Array, axis: int) -> Array:
+    """NumPy adds rows one after the other, which loses digits in float32."""
+    return x.sum(_other_axes(x, axis), np.float64 if x.dtype == np.float32 else x.dtype).astype(x.dtype)
+
+
+def _normalised(x: Array, axis: int, mean: Array, factor: Array, offset: Array) -> Array:
+    # The mean goes first: folded into the offset, a large one would cancel the digits of the result.
+    rows, mean, factor, offset = _aligned(x, axis, mean, factor, offset)
+    y = rows - mean
+    y *= factor
+    y += offset
+    return y.reshape(x.shape)
+
+
+@shape("FusedBatchNorm", "FusedBatchNormV2")
+def batch_norm_shape(
+    x: Fact, *vectors: Fact, data_format: str, is_training: bool, exponential_avg_factor: float
+) -> tuple[Shape, ...]:
+    used = vectors[:2] if is_training and exponential_avg_factor == 1 else vectors
+    y, channels = _with_channels(x.with_rank(len(data_format)), _channel_axis(data_format), list(used))
+    return y, *[Shape([channels])] * 4
+
+
+@shape("FusedBatchNormV3")
+def batch_norm_v3_shape(
+    *inputs: Fact, data_format: str, is_training: bool, exponential_avg_factor: float
+) -> tuple[Shape, ...]:
+    """What the last reserve space holds depends on the device."""
+    shapes = batch_norm_shape(
+        *inputs, data_format=data_format, is_training=is_training, exponential_avg_factor=exponential_avg_factor
+    )
+    return *shapes, UNKNOWN
+
+
+@kernel("FusedBatchNorm", "FusedBatchNormV2", widens=True)
+def batch_norm(
+    x: Array,
+    scale: Array,
+    offset: Array,
+    mean: Array,
+    variance: Array,
+    *,
+    epsilon: float,
+    data_format: str,
+    is_training: bool,
+    exponential_avg_factor: float,
+) -> tuple[Array, ...]:
+    axis, weight = _channel_axis(data_format), exponential_avg_factor
+    require(x.ndim in (4, 5), "the input must have rank 4 or 5")
+    _require_channels(x, axis, scale, offset, *(() if is_training and weight == 1 else (mean, variance)))
+    if not is_training:
+        return _normalised(x, axis, mean, scale / np.sqrt(variance + epsilon), offset), mean, variance, mean, variance
+    count = x.size // max(len(scale), 1)
+    batch_mean = _channel_sums(x, axis) / count
+    batch_variance = _channel_sums(np.square(x - _along(batch_mean, x, axis)), axis) / count
+    y = _normalised(x, axis, batch_mean, scale / np.sqrt(batch_variance + epsilon), offset)
+    new_mean, new_variance = batch_mean, batch_variance * (count / max(count - 1, 1))
+    if weight != 1:
+        new_mean = (1 - weight) * mean + weight * new_mean
+        new_variance = (1 - weight) * variance + weight * new_variance
+    return y, new_mean, new_variance, batch_mean, batch_variance
+
+
+@kernel("FusedBatchNormV3", widens=True)
+def batch_norm_v3(
+    *inputs: Array, epsilon: float, data_format: str, is_training: bool, exponential_avg_factor: float
+) -> tuple[Array, ...]:
+    results = batch_norm(
+        *inputs,
+        epsilon=epsilon,
+        data_format=data_format,
+        is_training=is_training,
+        exponential_avg_factor=exponential_avg_factor,
+    )
+    return *results, np.zeros((), np.float32)
+
+
+_BATCH_NORM_GRADS = ("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3")
+
+
+@shape(*_BATCH_NORM_GRADS)
+def batch_norm_grad_shape(grad: Fact, x: Fact, *vectors: Fact, data_format: str) -> tuple[Shape, ...]:
+    both = grad.with_rank(len(data_format)).merge(x.shape)
+    x_grad, channels = _with_channels(both, _channel_axis(data_format), list(vectors[:3]))
+    return x_grad, Shape([channels]), Shape([channels]), Shape([0]), Shape([0])
+
+
+@kernel(*_BATCH_NORM_GRADS, widens=True)
+def batch_norm_grad(
+    grad: Array,
+    x: Array,
+    scale: Array,
+    mean: Array,
+    variance: Array,
+    *reserve: Array,
+    epsilon: float,
+    data_format: str,
+    is_training: bool,
+) -> tuple[Array, ...]:
+    axis = _channel_axis(data_format)
+    require(x.ndim in (4, 5) and grad.shape == x.shape, "the input and the gradient need one shape, of rank 4 or 5")
+    _require_channels(x, axis, scale, mean, variance)
+    inverse = 1 / np.sqrt(variance + epsilon)
+    standard = (x - _along(mean, x, axis)) * _along(inverse, x, axis)
+    scale_grad, offset_grad = _channel_sums(grad * standard, axis), _channel_sums(grad, axis)
+    if is_training:
+        count = x.size // max(len(scale), 1)
+        grad = grad - _along(offset_grad / count, x, axis) - standard * _along(scale_grad / count, x, axis)
+    unused = np.zeros(0, np.float32)
+    return grad * _along(scale * inverse, x, axis), scale_grad, offset_grad, unused, unused
+
+
+@shape("BatchNormWithGlobalNormalization")
+def global_norm_shape(x: Fact, *vectors: Fact) -> Shape:
+    return _with_channels(x.with_rank(4), -1, list(vectors))[0]
+
+
+@kernel("BatchNormWithGlobalNormalization", widens=True)
+def global_norm(
+    x: Array,
+    mean: Array,
+    variance: Array,
+    offset: Array,
+    scale: Array,
+    *,
+    variance_epsilon: float,
+    scale_after_normalization: bool,
+) -> Array:
+    require(x.ndim == 4, "the input must have rank 4")
+    _require_channels(x, -1, mean, variance, offset, scale)
+    factor = (scale if scale_after_normalization else 1) / np.sqrt(variance + variance_epsilon)
+    return _normalised(x, -1, mean, factor, offset)
+
+
+@shape("LRN", "LRNGrad")
+def lrn_shape(*images: Fact) -> Shape:
+    return same_shape(image.with_rank(4) for image in images)
+
+
+def _neighbour_sums(x: Array, radius: int) -> Array:
+    require(x.ndim == 4, "the input must have rank 4")
+    require(radius >= 0, "depth_radius must not be negative")
+    sums = x.copy()
+    for distance in range(1, min(radius + 1, x.shape[-1])):
+        sums[..., distance:] += x[..., :-distance]
+        sums[..., :-distance] += x[..., distance:]
+    return sums
+
+
+@kernel("LRN", widens=True)
+def lrn(x: Array, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Array:
+    return x * (bias + alpha * _neighbour_sums(x * x, depth_radius)) ** -beta
+
+
+@kernel("LRNGrad", widens=True)
+def lrn_grad(grad: Array, x: Array, y: Array, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Array:
+    require(grad.shape == x.shape == y.shape, "the inputs must have one shape")
+    norm = bias + alpha * _neighbour_sums(x * x, depth_radius)
+    return grad * norm**-beta - 2 * alpha * beta * x * _neighbour_sums(grad * y / norm, depth_radius)
