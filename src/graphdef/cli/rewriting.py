@@ -8,16 +8,17 @@ from typing import Any
 import click
 
 from graphdef.cli import options
-from graphdef.errors import printable
+from graphdef.errors import InvalidArgumentError, printable
 from graphdef.model import files
 from graphdef.model.loading import load
 from graphdef.model.model import Model
+from graphdef.model.saving import format_of
+
+_SIGNATURE_EDITS = ("rename_signature", "rename_key", "add_signature")
 
 
 def open_for(src: str, dest: str, force: bool, tags: list[str] | None, checkpoint: str | None) -> Model:
     """Refuse a bad DEST before any work is done."""
-    from graphdef.model.saving import format_of
-
     format_of(dest)
     files.check_destination(Path(dest), force)
     return load(src, tags=tags, checkpoint=checkpoint)
@@ -103,6 +104,8 @@ def edit(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json: 
         raise click.UsageError("Say what to edit; --help lists the edits.")
     if (flags["inputs"] or flags["outputs"]) and not flags["add_signature"]:
         raise click.UsageError("--inputs and --outputs go with --add-signature.")
+    if format_of(dest) in ("graphdef", "weights") and any(flags[name] for name in _SIGNATURE_EDITS):
+        raise InvalidArgumentError(f"{printable(dest)} can hold no signature; write a SavedModel or a .meta file")
     model = open_for(src, dest, force, tags, checkpoint)
     for old, new in flags["rename"]:
         edit.rename_tensor(model, old, new)

@@ -1,11 +1,13 @@
-"""A GraphDef has no place for assets, so they go in `NAME.assets/` and constants hold their paths."""
+"""A single file has no place for assets, so they go in `NAME.assets/`. In a GraphDef, constants hold their paths."""
 
 from __future__ import annotations
 
 import shutil
+import warnings
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from graphdef.errors import NotFoundError, quoted
+from graphdef.errors import GraphWarning, NotFoundError, quoted
 from graphdef.ir.graph import Graph
 from graphdef.model import files
 from graphdef.model.meta_graph import MetaGraph
@@ -27,15 +29,29 @@ def recognise(meta: MetaGraph, folder: Path) -> None:
             meta.add_asset(node.output(), filename)
 
 
-def write(model: Model, file: Path) -> Graph:
-    """Copy the model's assets beside `file`, and return a graph that names the copies."""
+def at_hand(model: Model, metas: Iterable[MetaGraph]) -> dict[str, Path]:
+    """The files of the assets by name, with a warning for each that is missing."""
+    found = {}
+    for filename in sorted({name for meta in metas for name in meta.assets.values()}):
+        if model.origin.assets_folder and (source := model.asset_path(filename)).is_file():
+            found[filename] = source
+        else:
+            warnings.warn(f"The asset {quoted(filename)} is missing, so the result lacks it too", GraphWarning, 2)
+    return found
+
+
+def copy_into(folder: Path, sources: Mapping[str, Path]) -> None:
+    for filename, source in sources.items():
+        (folder / filename).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, folder / filename)
+
+
+def graph_beside(model: Model, file: Path) -> Graph:
+    """A copy of the graph whose constants name the assets in the folder beside `file`."""
     folder, graph = folder_of(file.absolute()), model.graph.copy()
-    with files.staged(folder) as draft:
-        for tensor, filename in model.meta.assets.items():
-            source = model.asset_path(filename)
-            if not source.is_file():
-                raise NotFoundError(f"The asset {quoted(filename)} is missing from {files.shown(source.parent)}")
-            files.inside(draft, filename).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, draft / filename)
-            graph.redefine(graph.tensor(tensor).node, "Const", attrs={"value": (folder / filename).as_posix()})
+    for tensor, filename in model.meta.assets.items():
+        source = model.asset_path(filename)
+        if not source.is_file():
+            raise NotFoundError(f"The asset {quoted(filename)} is missing from {files.shown(source.parent)}")
+        graph.redefine(graph.tensor(tensor).node, "Const", attrs={"value": (folder / filename).as_posix()})
     return graph

@@ -95,6 +95,8 @@ class MetaGraph:
             self.graph.write_into(proto.graph_def)
         if self.is_edited or not self.proto.HasField("meta_info_def"):
             self._list_custom_ops(proto)
+        if self.is_edited:
+            _drop_empty_init_op(proto)
 
     def _list_custom_ops(self, proto: MetaGraphDef) -> None:
         listed = {op.name for op in proto.meta_info_def.stripped_op_list.op}
@@ -122,6 +124,11 @@ class MetaGraph:
         """The node and tensor names in a collection."""
         collections = self.proto.collection_def
         return list(collections[key].node_list.value) if key in collections else []
+
+    @property
+    def has_declared_init_op(self) -> bool:
+        """Whether TensorFlow's loaders know of `init_ops`."""
+        return INIT_SIGNATURE in self.proto.signature_def or any(map(self.collection, INIT_COLLECTIONS))
 
     @property
     def init_ops(self) -> list[Node]:
@@ -168,6 +175,15 @@ class MetaGraph:
         for entry in self.references.remove(node.name):
             if not entry.label.startswith("collection"):
                 warnings.warn(f"Removing {node} also removed {entry.label}", GraphWarning, stacklevel=3)
+
+
+def _drop_empty_init_op(proto: MetaGraphDef) -> None:
+    """TensorFlow's loaders refuse a declaration whose node was removed."""
+    if INIT_SIGNATURE in proto.signature_def and not proto.signature_def[INIT_SIGNATURE].outputs:
+        del proto.signature_def[INIT_SIGNATURE]
+    for key in INIT_COLLECTIONS:
+        if key in proto.collection_def and not proto.collection_def[key].node_list.value:
+            del proto.collection_def[key]
 
 
 def _restore(graph: Graph, proto: object, captures: dict[int, int], was_edited: bool) -> MetaGraph:

@@ -133,6 +133,8 @@ class Model:
         folder = self.origin.assets_folder
         if folder is None:
             raise NotFoundError(f"The asset {quoted(filename)} is not at hand: the model has no folder of assets")
+        if Path(filename).anchor or ".." in Path(filename).parts:
+            raise InvalidArgumentError(f"The asset {quoted(filename)} leads out of the model's folder of assets")
         if self.origin.folder is not None:
             return files.inside(self.origin.folder, Path(folder.name, filename))
         return files.inside(folder, filename)

@@ -15,7 +15,7 @@ from graphdef.ir.names import as_valid_name
 from graphdef.ir.outlining import make_function
 from graphdef.ir.output import Output
 from graphdef.ir.traversal import needed_nodes
-from graphdef.model.meta_graph import MetaGraph
+from graphdef.model.meta_graph import INIT_COLLECTIONS, INIT_SIGNATURE, MetaGraph
 from graphdef.model.signatures import Signature, known_shape
 from graphdef.proto import Message, MetaGraphDef, SavedObjectGraph, StructuredValue
 from graphdef.schema.attributes import encode
@@ -25,13 +25,20 @@ _SIGNATURES = "signatures"
 
 def bring_up_to_date(meta: MetaGraph, proto: MetaGraphDef) -> None:
     """Update `proto`, which has just been written from `meta`."""
+    if not meta.is_edited or not proto.HasField("object_graph_def"):
+        return
     work = meta.copy()
     try:
         _check_what_objects_name(work, proto.object_graph_def)
+        _check_initialisers(work, proto.object_graph_def)
         _update_signatures(work, proto.object_graph_def)
     except GraphError as error:
         # Without one, tf.saved_model.load reads the model as the Session loader does.
         proto.ClearField("object_graph_def")
+        if INIT_SIGNATURE in proto.signature_def:  # it would then take this for a signature, and not feed its assets
+            del proto.signature_def[INIT_SIGNATURE]
+            for node in meta.init_ops[:1]:
+                proto.collection_def[INIT_COLLECTIONS[0]].node_list.value[:] = [node.name]
         warnings.warn(
             f"The object graph is left out, so tf.saved_model.load gives only the signatures: {error}", GraphWarning, 5
         )
@@ -47,6 +54,18 @@ def _check_what_objects_name(meta: MetaGraph, objects: SavedObjectGraph) -> None
             meta.graph[node.constant.operation]
         if node.HasField("asset") and node.asset.asset_file_def_index >= len(meta.proto.asset_file_def):
             raise NotFoundError("an asset that it needs was removed")
+
+
+def _check_initialisers(meta: MetaGraph, objects: SavedObjectGraph) -> None:
+    """The objects fill their tables by themselves, from what their functions have captured."""
+    captures = meta.captures
+    for call in meta.graph.ancestors(meta.init_ops):
+        name = call.attrs["f"].name if call.op in kinds.CALL else ""
+        bound = objects.concrete_functions[name].bound_inputs if name in objects.concrete_functions else ()
+        for tensor, id in zip(reversed(call.inputs), reversed(bound)):
+            constant = objects.nodes[id].constant.operation if 0 <= id < len(objects.nodes) else ""
+            if tensor.node not in captures and tensor.node.name != constant:
+                raise UnsupportedError(f"an initialiser reads {tensor.node}, which none of its objects stands for")
 
 
 def _update_signatures(meta: MetaGraph, objects: SavedObjectGraph) -> None:

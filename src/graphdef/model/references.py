@@ -80,11 +80,13 @@ class References:
     def redirect(self, old: tuple[str, int], new: str) -> None:
         """Make the signatures' results and the collections that list the tensor `old` name the tensor `new`."""
         for entry in list(self._entries_naming.get(old[0], ())):
-            is_result = entry.label.startswith("output") or entry.message.DESCRIPTOR.name == "NodeList"
-            if is_result and old in (parse_input(name) for name in entry.names() if ":" in name):
+            is_output = entry.label.startswith("output") and "signature '__saved_model_" not in entry.label
+            is_result = is_output or entry.message.DESCRIPTOR.name == "NodeList"
+            # With no index, a signature names output 0, but a collection names the node.
+            if is_result and old in (parse_input(name) for name in entry.names() if is_output or ":" in name):
                 self._rewrite(entry, lambda name: new if parse_input(name) == old else name)
                 self._entries_naming.setdefault(parse_input(new)[0], []).append(entry)
-                if entry.label.startswith("output") and entry.message.HasField("tensor_shape"):
+                if is_output and entry.message.HasField("tensor_shape"):
                     entry.message.tensor_shape.CopyFrom(UNKNOWN.to_proto())  # it described the old tensor
 
     def remove(self, node: str) -> list[Entry]:

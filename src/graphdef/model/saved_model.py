@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from graphdef.errors import InvalidArgumentError, quoted
-from graphdef.model import files, object_graph
+from graphdef.model import files, frozen_assets, object_graph, saver
 from graphdef.model.meta_graph import SERVE
 from graphdef.model.model import Model
 from graphdef.proto import SavedModel, binary
@@ -16,7 +17,8 @@ BINARY, TEXT = "saved_model.pb", "saved_model.pbtxt"
 FINGERPRINT = "fingerprint.pb"
 ASSETS = "assets"
 VARIABLES = Path("variables", "variables")
-USUAL_ENTRIES = (ASSETS, "assets.extra", "debug", "variables", "keras_metadata.pb", "tfhub_module.pb", FINGERPRINT)
+_OF_THE_GRAPH = ("debug", "variables", "keras_metadata.pb", "tfhub_module.pb", FINGERPRINT)
+USUAL_ENTRIES = (ASSETS, "assets.extra", *_OF_THE_GRAPH)
 
 
 def message_file(folder: Path) -> Path | None:
@@ -24,17 +26,15 @@ def message_file(folder: Path) -> Path | None:
 
 
 def write(model: Model, path: Path, text: bool) -> None:
-    if path.is_dir() and any(path.iterdir()) and message_file(path) is None:
-        raise InvalidArgumentError(f"{files.shown(path)} is a folder that holds no SavedModel; it will not be replaced")
+    with files.os_errors("write", path):
+        if path.is_dir() and any(path.iterdir()) and message_file(path) is None:
+            raise InvalidArgumentError(
+                f"{files.shown(path)} is a folder that holds no SavedModel; it will not be replaced"
+            )
+    model = saver.loadable(model)
     message = _message(model)
     data = files.text_of(message) if text else binary.encode(message, like=model.origin.data)
-    companions = list(_companions(model))
-    variables = model.variables
-    checkpoint = variables.checkpoint if variables is not None else None
-    own_checkpoint = (
-        model.origin.folder and checkpoint and checkpoint.prefix.absolute() == model.origin.folder / VARIABLES
-    )
-    is_unchanged = data == model.origin.data and (variables is None or (own_checkpoint and not variables.assigned))
+    companions, variables, is_unchanged = list(_companions(model, path)), model.variables, _is_as_loaded(model, data)
 
     with files.staged(path) as draft:
         (draft / VARIABLES.parent).mkdir(parents=True)
@@ -62,33 +62,48 @@ def _message(model: Model) -> SavedModel:
         meta.write_into(proto)
         if is_new and not proto.meta_info_def.tags:
             proto.meta_info_def.tags.append(SERVE)
-        if meta.is_edited and proto.HasField("object_graph_def"):
-            object_graph.bring_up_to_date(meta, proto)
+        object_graph.bring_up_to_date(meta, proto)
     return message
 
 
-def _companions(model: Model) -> Iterator[tuple[Path, Path]]:
+def _is_as_loaded(model: Model, data: bytes) -> bool:
+    """Whether the fingerprint in the model's folder holds for `data` and the weights. The folder may be new."""
+    folder, variables = model.origin.folder, model.variables
+    if folder is None or data != model.origin.data:
+        return False
+    if variables is not None and (
+        variables.assigned or not variables.checkpoint or variables.checkpoint.prefix.absolute() != folder / VARIABLES
+    ):
+        return False
+    return (folder / BINARY).is_file() and files.read_file(folder / BINARY) == data
+
+
+def _companions(model: Model, destination: Path) -> Iterator[tuple[Path, Path]]:
     """Each file or folder to carry over, with its place in the new folder."""
-    folder, entries = model.origin.folder, model.origin.companions
-    for filename in {name for meta in model.meta_graphs for name in meta.assets.values()}:
-        if model.origin.assets_folder and (source := model.asset_path(filename)).is_file():
-            files.inside(Path(ASSETS), filename)
-            yield source, Path(ASSETS, filename)
+    for filename, source in frozen_assets.at_hand(model, model.meta_graphs).items():
+        yield source, Path(ASSETS, filename)
+    folder, entries, target = model.origin.folder, model.origin.companions, os.path.realpath(destination)
     if folder is None:
         return
+    in_place = os.path.realpath(folder) == target
+
+    def is_carried(name: str) -> bool:
+        is_bystander = in_place and name not in _OF_THE_GRAPH  # it would go with the folder that is replaced
+        return name not in (BINARY, TEXT) and (entries is None or name in entries or is_bystander)
+
     with files.os_errors("read", folder):
-        pending = [
-            p for p in folder.iterdir() if (entries is None or p.name in entries) and p.name not in (BINARY, TEXT)
-        ]
+        pending = [(path, frozenset[str]()) for path in folder.iterdir() if is_carried(path.name)]
         while pending:
-            relative = pending.pop().relative_to(folder)
-            if model.variables is not None and _is_checkpoint_file(relative):
-                continue
+            path, above = pending.pop()
+            relative = path.relative_to(folder)
             source = files.inside(folder, relative)
-            if source.is_dir() and source.is_symlink() and source.resolve() in (source.parent.resolve() / "_").parents:
+            real = os.path.realpath(source)
+            if real in above or real == os.path.realpath(folder):
                 raise InvalidArgumentError(f"The link {quoted(str(relative))} leads to a folder that holds it")
+            if real == target or (model.variables is not None and _is_checkpoint_file(relative)):
+                continue
             if source.is_dir():
-                pending += source.iterdir()
+                pending += [(child, above | {real}) for child in source.iterdir()]
             elif not source.is_file():
                 raise InvalidArgumentError(f"{quoted(str(relative))} in the model's folder is not a regular file")
             yield source, relative

@@ -1,4 +1,4 @@
-"""Giving a graph the nodes that save and restore its variables."""
+"""Giving a graph the nodes that TensorFlow's loaders run: its saver and its init op."""
 
 from __future__ import annotations
 
@@ -11,6 +11,23 @@ from graphdef.model.meta_graph import MetaGraph
 from graphdef.model.model import Model
 from graphdef.model.variables import Source
 from graphdef.proto import SaverDef, VariableDef, binary
+
+
+def loadable(model: Model) -> Model:
+    """The model, or a copy that has the saver and the init op which only a SavedModel must have."""
+    if model.format == "saved_model" or len(model.meta_graphs) > 1:
+        return model
+    meta = model.meta
+    lacks_init_op = meta.init_ops and not meta.has_declared_init_op
+    lacks_saver = model.variables is None or not meta.proto.HasField("saver_def")
+    if not lacks_init_op and not (lacks_saver and meta.graph.select(op=kinds.VARIABLE)):
+        return model
+    model = model.copy()
+    add_missing_saver(model)
+    if lacks_init_op:
+        name = model.graph.unique_name("init_on_load")
+        model.meta.set_init_op(model.graph.add_op("NoOp", [], name=name, control_inputs=model.meta.init_ops))
+    return model
 
 
 def add_missing_saver(model: Model) -> None:

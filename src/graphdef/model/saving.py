@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from graphdef.errors import GraphWarning, InvalidArgumentError, UnsupportedError, quoted
 from graphdef.ir import kinds
-from graphdef.model import files, frozen_assets, saved_model
+from graphdef.model import files, frozen_assets, object_graph, saved_model
 from graphdef.model.model import Model
 from graphdef.proto import MetaGraphDef, binary
 
@@ -40,6 +42,8 @@ def save(model: Model, destination: files.StrPath, overwrite: bool, text: bool |
     files.check_destination(path, overwrite)
     if model.format == "checkpoint" and kind != "weights":
         raise UnsupportedError("A checkpoint holds no graph: write it to an .npz file, or open its .meta file instead")
+    if kind != "saved_model" and os.path.isdir(path):
+        raise InvalidArgumentError(f"Cannot write {files.shown(path)}: a folder of that name is in the way")
     as_text = bool(text) or path.suffix.lower() == ".pbtxt"
     if kind == "weights":
         _write_weights(model, path)
@@ -58,10 +62,10 @@ def _write_graph_def(model: Model, path: Path, as_text: bool, overwrite: bool) -
         warnings.warn(
             "A GraphDef cannot hold the values of variables; `freeze` turns them into constants", GraphWarning, 4
         )
-    with files.staged(path) as draft:
-        if model.format == "graphdef" and model.meta.assets:
-            files.check_destination(frozen_assets.folder_of(path), overwrite)
-            graph = frozen_assets.write(model, path)
+    has_assets = model.format == "graphdef" and bool(model.meta.assets)
+    if has_assets:
+        graph = frozen_assets.graph_beside(model, path)
+    with _assets_beside(model, path, overwrite) if has_assets else nullcontext(), files.staged(path) as draft:
         if as_text:
             draft.write_bytes(files.text_of(graph.to_proto()))
         elif model.format == "graphdef" and not graph.is_edited:
@@ -74,12 +78,26 @@ def _write_graph_def(model: Model, path: Path, as_text: bool, overwrite: bool) -
 def _write_meta_graph(model: Model, path: Path, as_text: bool, overwrite: bool) -> None:
     message = MetaGraphDef()
     model.meta.write_into(message)
-    with files.staged(path) as draft:
+    object_graph.bring_up_to_date(model.meta, message)
+    with _assets_beside(model, path, overwrite), files.staged(path) as draft:
         draft.write_bytes(files.text_of(message) if as_text else binary.encode(message, like=model.origin.data))
         if model.variables is not None:
             prefix = path.with_name(path.name.removesuffix(".pbtxt")).with_suffix("")
             files.check_destination(prefix.with_name(f"{prefix.name}.index"), overwrite)
             model.variables.save(prefix)
+
+
+@contextmanager
+def _assets_beside(model: Model, path: Path, overwrite: bool) -> Iterator[None]:
+    """The assets take their place only if the file has taken its own."""
+    sources, folder = frozen_assets.at_hand(model, [model.meta]), frozen_assets.folder_of(path)
+    if not sources:
+        yield
+        return
+    files.check_destination(folder, overwrite)
+    with files.staged(folder) as draft:
+        frozen_assets.copy_into(draft, sources)
+        yield
 
 
 def _write_weights(model: Model, path: Path) -> None:

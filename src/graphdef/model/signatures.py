@@ -78,6 +78,10 @@ class Tensors(MutableMapping[str, Output]):
         infos = self._infos()
         return {part: name for key in sorted(infos) for part, name in components(key, infos[key]).items()}
 
+    def stored_keys(self) -> list[str]:
+        """The keys as the file has them, with one for all parts of a sparse or ragged tensor."""
+        return sorted(self._infos())
+
     def shape(self, key: str) -> Shape:
         """The shape that the signature states. Old files state none, which means any shape."""
         infos = self._infos()

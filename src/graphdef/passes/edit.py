@@ -30,10 +30,13 @@ def rename_tensor(model: Model, old: str, new: str) -> None:
 def rename_key(model: Model, old: str, new: str, signature: str | None = None) -> None:
     """Rename an input or output key in one signature, or in all that have it."""
     signatures = model.signatures.values() if signature is None else [model.signatures[signature]]
-    sides = [side for s in signatures for side in (s.inputs, s.outputs) if isinstance(side, Tensors) and old in side]
+    every = [side for s in signatures for side in (s.inputs, s.outputs) if isinstance(side, Tensors)]
+    sides = [side for side in every if old in side.stored_keys()]
     if not sides:
-        keys = {key for s in signatures for key in (*s.inputs, *s.outputs)}
+        keys = {key for side in every for key in side.stored_keys()}
         raise NotFoundError(f"No signature has the key {quoted(old)}; the keys are {listed(sorted(keys))}")
+    if new != old and any(new in side.stored_keys() for side in sides):
+        raise InvalidArgumentError(f"Cannot rename the key {quoted(old)}: there is a key {quoted(new)} already")
     for side in sides:
         side.rename(old, new)
 
@@ -56,7 +59,7 @@ def set_devices(model: Model, device: str, pattern: str = "*") -> None:
     if not is_valid_device(device):
         raise InvalidArgumentError(f"{quoted(device)} is no device; write one as '/job:a/device:GPU:0'")
     matched = False
-    for graph in _graphs(model, only_placed=not device):
+    for graph in _graphs(model, only_placed=not device and pattern == "*"):
         for node in graph.select(pattern=pattern):
             matched = True
             if node.op not in (kinds.ARGUMENT, kinds.RESULT):

@@ -16,6 +16,7 @@ from graphdef.ir.resources import resource_id
 from graphdef.model.meta_graph import MetaGraph
 from graphdef.model.model import Model
 from graphdef.model.signatures import Tensors
+from graphdef.proto import SignatureDef, TensorInfo
 
 
 def check(model: Model, *, allow_custom_ops: bool = False) -> list[Problem]:
@@ -74,13 +75,17 @@ def _reference_problems(meta: MetaGraph) -> Iterator[Problem]:
                 )
                 break
     for name, signature in meta.proto.signature_def.items():
-        for key, info in sorted({**signature.inputs, **signature.outputs}.items()) if name in meta.signatures else ():
+        for key, info in _infos(signature) if name in meta.signatures else ():
             node = graph.find(parse_input(info.name)[0])
             if node and parse_input(info.name)[1] < node.num_outputs:
                 dtype = graph.tensor(info.name).dtype
                 if info.dtype and dtype.is_known and info.dtype not in (dtype.base.enum, dtype.ref.enum):
                     message = f"signature {quoted(name)} gives {quoted(key)} another type than its own, {dtype}"
                     yield Problem("warning", node.name, message, "signature")
+
+
+def _infos(signature: SignatureDef) -> list[tuple[str, TensorInfo]]:
+    return [(key, side[key]) for side in (signature.inputs, signature.outputs) for key in sorted(side)]
 
 
 def _variable_problems(model: Model, meta: MetaGraph) -> Iterator[Problem]:

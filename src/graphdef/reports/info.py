@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from graphdef import dtypes
-from graphdef.errors import GraphError, printable
+from graphdef.errors import GraphError, GraphWarning, printable
 from graphdef.ir import kinds
 from graphdef.ir.output import Output
 from graphdef.ir.placeholders import declared_shape
@@ -15,7 +16,8 @@ from graphdef.model.meta_graph import MetaGraph
 from graphdef.model.model import Model
 from graphdef.model.roles import guess_roles
 from graphdef.model.signatures import Tensors, known_shape
-from graphdef.model.weights import WeightSpec, constant_spec
+from graphdef.model.trackables import OBJECT_GRAPH_KEY
+from graphdef.model.weights import VariableWeights, WeightSpec, constant_spec
 from graphdef.reports.layout import size_text, table, wrapped
 from graphdef.schema.registry import is_builtin
 from graphdef.shapes import UNKNOWN, Shape
@@ -36,7 +38,7 @@ def info(model: Model) -> Json:
     report["unknown_ops"] = sorted({op for described in tag_sets for op in described["unknown_ops"]})
     report["tag_sets"] = tag_sets
     if model.variables is not None:
-        specs = ((name, model.variables.spec(name)) for name in model.variables)
+        specs = _stored(model.variables).items()
         report["weights"] = {name: _typed(spec.dtype, spec.shape) for name, spec in specs}
     return report
 
@@ -77,9 +79,18 @@ def _describe(model: Model, meta: MetaGraph) -> Json:
     }
 
 
+def _stored(variables: VariableWeights) -> dict[str, WeightSpec]:
+    try:
+        names = list(variables)
+    except GraphError as error:  # the readable names are kept in a shard, which may be missing
+        warnings.warn(f"Weights are listed by their keys: {error}", GraphWarning, 2)
+        names = [key for key in variables.checkpoint.entries if key != OBJECT_GRAPH_KEY] if variables.checkpoint else []
+    return {name: variables.spec(name) for name in names}
+
+
 def _variables(model: Model, meta: MetaGraph) -> Iterator[WeightSpec]:
     if model.variables is not None:
-        yield from map(model.variables.spec, model.variables)
+        yield from _stored(model.variables).values()
         return
     for node in meta.graph.select(op=kinds.VARIABLE):
         dtype = node.attrs.raw("dtype")
