@@ -1,0 +1,299 @@
+"""Tensor lists. Each op gives a new list, and leaves the old one as it was."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from graphdef.dtypes import DType
+from graphdef.ops._state import held, rows_of, scalar_int, split_rows, zeros
+from graphdef.ops._tensor_list import TensorList, as_list, spelled_shape
+from graphdef.rules import Fact, kernel, shape
+from graphdef.rules.dims import require, same_shape
+from graphdef.rules.values import Handle
+from graphdef.shapes import SCALAR, UNKNOWN, Shape
+from graphdef.tensors import Array
+
+
+def _list_of(element_shape: Shape) -> Fact:
+    return Fact(SCALAR, handle=(element_shape,))
+
+
+def _also_holding(handle: Fact, element: Shape) -> Fact:
+    """A list made from a tensor is taken to keep that tensor's row shape, until it is given another."""
+    content = handle.content
+    return _list_of(content if content.is_compatible_with(element) else content.relax(element))
+
+
+def _element_shape(handle: Fact, requested: Fact) -> Shape:
+    return handle.content.merge(requested.as_shape())
+
+
+# Making lists
+
+
+@shape("EmptyTensorList", "TensorListReserve")
+def new_list_shape(element_shape: Fact, length: Fact) -> Fact:
+    return _list_of(element_shape.as_shape())
+
+
+@kernel("EmptyTensorList")
+def empty(element_shape: Array, max_length: Array, *, element_dtype: DType) -> TensorList:
+    return TensorList(element_dtype, spelled_shape(element_shape), max_length=scalar_int(max_length, "the limit"))
+
+
+@kernel("TensorListReserve")
+def reserve(element_shape: Array, length: Array, *, element_dtype: DType) -> TensorList:
+    return TensorList(element_dtype, spelled_shape(element_shape)).resized(scalar_int(length, "the length"))
+
+
+@shape("TensorListFromTensor")
+def from_tensor_shape(tensor: Fact, element_shape: Fact) -> Fact:
+    return _list_of(element_shape.as_shape().merge(tensor.with_rank_at_least(1)[1:]))
+
+
+@kernel("TensorListFromTensor")
+def from_tensor(tensor: Array, element_shape: Array, *, element_dtype: DType) -> TensorList:
+    made = TensorList(element_dtype, spelled_shape(element_shape)).holding(rows_of(tensor))
+    made.check_shape(tensor.shape[1:])
+    return made
+
+
+@shape("TensorListSplit")
+def split_shape(tensor: Fact, element_shape: Fact, lengths: Fact) -> Fact:
+    lengths.with_rank(1)
+    return _list_of(element_shape.as_shape().merge(Shape([None]) + tensor.with_rank_at_least(1)[1:]))
+
+
+@kernel("TensorListSplit")
+def split(tensor: Array, element_shape: Array, lengths: Array, *, element_dtype: DType) -> TensorList:
+    declared = spelled_shape(element_shape)
+    declared.merge((None, *tensor.shape[1:]))
+    return TensorList(element_dtype, declared).holding(split_rows(tensor, lengths))
+
+
+@shape("TensorListScatter", "TensorListScatterV2")
+def scatter_shape(tensor: Fact, indices: Fact, element_shape: Fact, length: Fact | None = None) -> Fact:
+    return _list_of(element_shape.as_shape())
+
+
+@kernel("TensorListScatter", "TensorListScatterV2")
+def scatter(
+    tensor: Array, indices: Array, element_shape: Array, length: Array | None = None, *, element_dtype: DType
+) -> TensorList:
+    count = -1 if length is None else scalar_int(length, "the length")
+    require(count == -1 or indices.max(initial=-1) < count, f"an index is outside a list of {count}")
+    made = TensorList(element_dtype, spelled_shape(element_shape)).resized(max(count, 0))
+    return scatter_into(made, tensor, indices, element_dtype=element_dtype)
+
+
+# Changing them
+
+
+@shape("TensorListScatterIntoExistingList")
+def scatter_into_shape(handle: Fact, tensor: Fact, indices: Fact) -> Fact:
+    indices.with_rank(1)
+    return _also_holding(handle, tensor.with_rank_at_least(1)[1:])
+
+
+@kernel("TensorListScatterIntoExistingList")
+def scatter_into(handle: Handle, tensor: Array, indices: Array, *, element_dtype: DType) -> TensorList:
+    old, rows = as_list(handle, element_dtype), rows_of(tensor)
+    require(indices.shape == (len(rows),), "there must be one index for each row")
+    require((indices >= 0).all(), "an index is negative")
+    elements = list(old.resized(max(len(old.elements), int(indices.max(initial=-1)) + 1)).elements)
+    for index, row in zip(indices.tolist(), rows):
+        elements[index] = row
+    return old.holding(elements)
+
+
+@shape("TensorListPushBack")
+def push_back_shape(handle: Fact, element: Fact) -> Fact:
+    return _also_holding(handle, element.shape)
+
+
+@kernel("TensorListPushBack")
+def push_back(handle: Handle, element: Any, *, element_dtype: DType) -> TensorList:
+    return as_list(handle, element_dtype).pushed(element)
+
+
+@shape("TensorListPushBackBatch")
+def push_back_batch_shape(handles: Fact, tensor: Fact) -> Fact:
+    batch = handles.with_rank(1).merge(tensor.with_rank_at_least(1)[:1])
+    return Fact(batch, handle=_also_holding(handles, tensor.shape[1:]).handle)
+
+
+@kernel("TensorListPushBackBatch")
+def push_back_batch(handles: Array, tensor: Array, *, element_dtype: DType) -> Array:
+    rows = rows_of(tensor)
+    require(handles.shape == (len(rows),), "there must be one list for each row")
+    return np.array([as_list(handle, element_dtype).pushed(row) for handle, row in zip(handles, rows)], dtype=object)
+
+
+@shape("TensorListPopBack")
+def pop_back_shape(handle: Fact, element_shape: Fact) -> tuple[Fact, Shape]:
+    return _list_of(handle.content), handle.content
+
+
+@kernel("TensorListPopBack")
+def pop_back(handle: Handle, element_shape: Array, *, element_dtype: DType) -> tuple[TensorList, Any]:
+    old = as_list(handle, element_dtype)
+    require(len(old.elements), "the list is empty")
+    last = old.elements[len(old.elements) - 1]
+    if last is None:
+        last = zeros(old.element_shape.merge(spelled_shape(element_shape)), element_dtype)
+    return old.holding(old.elements.without_last()), last
+
+
+@shape("TensorListSetItem")
+def set_item_shape(handle: Fact, index: Fact, element: Fact) -> Fact:
+    return _also_holding(handle, element.shape)
+
+
+@kernel("TensorListSetItem")
+def set_item(
+    handle: Handle, index: Array, element: Any, *, element_dtype: DType, resize_if_index_out_of_bounds: bool
+) -> TensorList:
+    old, at = as_list(handle, element_dtype), int(index.item())
+    old.check_shape(element.shape)
+    if not resize_if_index_out_of_bounds or at < 0:
+        old.checked_index(at)
+    elif at > len(old.elements):
+        old = old.resized(at)
+    return old.holding(old.elements.with_item(at, element))
+
+
+@shape("TensorListResize")
+def resize_shape(handle: Fact, length: Fact) -> Fact:
+    length.with_rank(0)
+    return _list_of(handle.content)
+
+
+@kernel("TensorListResize")
+def resize(handle: Handle, length: Array) -> TensorList:
+    return held(handle, TensorList).resized(scalar_int(length, "the length"))
+
+
+@shape("TensorListConcatLists")
+def concat_lists_shape(first: Fact, second: Fact) -> Fact:
+    return Fact(first.shape.merge(second.shape), handle=(first.content.relax(second.content),))
+
+
+@kernel("TensorListConcatLists")
+def concat_lists(firsts: Any, seconds: Any, *, element_dtype: DType) -> Any:
+    def joined(first: Handle, second: Handle) -> TensorList:
+        a, b = as_list(first, element_dtype), as_list(second, element_dtype)
+        require(
+            a.element_shape == b.element_shape, f"the element shapes {a.element_shape} and {b.element_shape} differ"
+        )
+        return a.holding([*a.elements, *b.elements])
+
+    require(firsts.shape == seconds.shape, "there must be as many lists on each side")
+    return np.frompyfunc(joined, 2, 1)(firsts, seconds)
+
+
+# Reading them
+
+
+@shape("TensorListLength")
+def length_shape(handle: Fact) -> Shape:
+    return SCALAR
+
+
+@kernel("TensorListLength")
+def length_of(handle: Handle) -> int:
+    return len(held(handle, TensorList).elements)
+
+
+@shape("TensorListElementShape")
+def element_shape_shape(handle: Fact) -> Shape:
+    """The list may have been declared with less than is known of its elements, so this could be the scalar -1."""
+    return UNKNOWN
+
+
+@kernel("TensorListElementShape")
+def element_shape_of(handle: Handle) -> int | list[int]:
+    declared = held(handle, TensorList).element_shape
+    return [-1 if size is None else size for size in declared] if declared else -1
+
+
+@shape("TensorListGetItem")
+def get_item_shape(handle: Fact, index: Fact, element_shape: Fact) -> Shape:
+    return _element_shape(handle, element_shape)
+
+
+@kernel("TensorListGetItem")
+def get_item(handle: Handle, index: Array, element_shape: Array, *, element_dtype: DType) -> Any:
+    found = as_list(handle, element_dtype)
+    element = found.elements[found.checked_index(int(index.item()))]
+    if element is None:
+        return zeros(found.shape_among(found.elements, spelled_shape(element_shape)), element_dtype)
+    return element
+
+
+@shape("TensorListStack")
+def stack_shape(handle: Fact, element_shape: Fact, *, num_elements: int) -> Shape:
+    return Shape([num_elements]) + _element_shape(handle, element_shape)
+
+
+@kernel("TensorListStack")
+def stack(handle: Handle, element_shape: Array, *, element_dtype: DType, num_elements: int) -> Array:
+    found = as_list(handle, element_dtype)
+    require(
+        num_elements in (-1, len(found.elements)), f"the list has {len(found.elements)} elements, not {num_elements}"
+    )
+    return found.stacked(list(found.elements), spelled_shape(element_shape))
+
+
+@shape("TensorListGather")
+def gather_shape(handle: Fact, indices: Fact, element_shape: Fact) -> Shape:
+    count = indices.shape[0] if indices.rank == 1 else indices.shape.num_elements
+    return Shape([count]) + _element_shape(handle, element_shape)
+
+
+@kernel("TensorListGather")
+def gather(handle: Handle, indices: Array, element_shape: Array, *, element_dtype: DType) -> Array:
+    found = as_list(handle, element_dtype)
+    chosen = [found.elements[found.checked_index(index)] for index in indices.ravel().tolist()]
+    return found.stacked(chosen, spelled_shape(element_shape))
+
+
+@shape("TensorListConcat")
+def concat_shape(handle: Fact, *, element_shape: Shape) -> tuple[Shape, Shape]:
+    return Shape([None]) + handle.content[1:].merge(element_shape[1:]), Shape([None])
+
+
+@shape("TensorListConcatV2")
+def concat_v2_shape(handle: Fact, element_shape: Fact, leading_sizes: Fact) -> tuple[Shape, Shape]:
+    return concat_shape(handle, element_shape=element_shape.as_shape())
+
+
+def _concatenated(found: TensorList, requested: Shape, leading_sizes: list[int]) -> tuple[Array, list[int]]:
+    """`leading_sizes` gives the lengths of the elements that were never set."""
+    declared = found.element_shape.merge(requested)
+    shapes = {element.shape for element in found.elements if element is not None}
+    require(declared.rank != 0 and () not in shapes, "scalars cannot be concatenated")
+    row = same_shape([declared[1:], *(Shape(shape[1:]) for shape in shapes)])
+    usual = declared[0]
+    if usual is None and not declared[1:].is_fully_defined and len({shape[0] for shape in shapes}) == 1:
+        usual = next(iter(shapes))[0]
+    parts = []
+    for index, element in enumerate(found.elements):
+        if element is None:
+            length = leading_sizes[index] if usual is None and index < len(leading_sizes) else usual
+            element = zeros(Shape([length]) + row, found.dtype)
+        parts.append(element)
+    return np.concatenate([zeros(Shape([0]) + row, found.dtype), *parts]), [len(part) for part in parts]
+
+
+@kernel("TensorListConcat")
+def concat(handle: Handle, *, element_dtype: DType, element_shape: Shape) -> tuple[Array, list[int]]:
+    return _concatenated(as_list(handle, element_dtype), element_shape, [])
+
+
+@kernel("TensorListConcatV2")
+def concat_v2(
+    handle: Handle, element_shape: Array, leading_sizes: Array, *, element_dtype: DType
+) -> tuple[Array, list[int]]:
+    return _concatenated(as_list(handle, element_dtype), spelled_shape(element_shape), leading_sizes.ravel().tolist())
