@@ -40,13 +40,12 @@ def make_function(
         _check(graph, nodes, arguments, results, output_names)
 
         function = Function(FunctionDef(signature={"name": name}), graph.library)
-        body, taken = function.body, {node.name for node in nodes}
+        body, taken = function.body, {*(node.name for node in nodes), *(output_names or ())}
         mapped = {
             tensor: add_argument(body, _argument_name(tensor.node.name, taken), tensor, index)
             for index, tensor in enumerate(arguments)
         }
         copies = transplant(nodes, body, lambda node: node.name, mapped)
-        taken |= set(output_names or ())
         for index, tensor in enumerate(results):
             source = mapped.get(tensor) or copies[tensor.node].output(tensor.index)
             add_result(body, output_names[index] if output_names else _argument_name(tensor.node.name, taken), source)

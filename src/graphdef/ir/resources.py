@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from graphdef.ir import kinds
 from graphdef.ir.function import called_by
+from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
 
 ResourceId = tuple[str, str]
@@ -21,6 +22,15 @@ def holds_state(node: Node) -> bool:
     if node.num_inputs or node.op in kinds.PLACEHOLDER or node.op == kinds.ARGUMENT:
         return False
     return any(tensor.dtype.is_handle or tensor.dtype.is_ref for tensor in node.outputs)
+
+
+def bodies_with_variables(graph: Graph) -> list[Graph]:
+    """The functions in use that have variable nodes of their own, each before those that call it."""
+    library = graph.library
+    functions = library.reachable(called_by(graph.op_nodes()), gradients=False)
+    found = [function for function in functions if not function.callees.isdisjoint(kinds.VARIABLE)]
+    found.sort(key=lambda function: len(library.reachable([function.name], gradients=False)))
+    return [function.body for function in found]
 
 
 def resources_of(nodes: Iterable[Node]) -> set[ResourceId]:

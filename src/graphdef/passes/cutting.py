@@ -25,15 +25,16 @@ from graphdef.shapes import Shape
 
 def cut(graph: Graph, ends: Signature, keep: Iterable[Node] = ()) -> Signature:
     """Turn the inputs into placeholders and prune, in place. What `keep` needs stays too. Returns the new ends."""
-    inputs = list(dict.fromkeys(ends.inputs.values()))
+    inputs, keep = list(dict.fromkeys(ends.inputs.values())), list(keep)
     needed = set(needed_nodes(graph, [*ends.outputs.values(), *keep], inputs))
     _check_control_flow(graph, inputs, needed)
 
     placeholders = {tensor: tensor for tensor in inputs}
     named_outputs = {tensor.node for tensor in ends.outputs.values() if tensor not in placeholders}
-    for tensor, shape in _shapes(graph, [t for t in inputs if t.node.op not in kinds.PLACEHOLDER]).items():
+    shapes = _shapes(graph, [tensor for tensor in inputs if not _is_input_already(tensor.node)])
+    for tensor in sorted(shapes, key=lambda tensor: -tensor.index):  # output 0 comes last, as it takes the node's name
         takes_name = tensor.index == 0 and tensor.node not in named_outputs
-        placeholders[tensor] = _replace_with_placeholder(tensor, shape, needed, takes_name)
+        placeholders[tensor] = _replace_with_placeholder(tensor, shapes[tensor], needed, takes_name)
 
     new_ends = Signature(
         {key: placeholders[tensor] for key, tensor in ends.inputs.items()},
@@ -42,7 +43,8 @@ def cut(graph: Graph, ends: Signature, keep: Iterable[Node] = ()) -> Signature:
     )
     for placeholder in placeholders.values():
         for edge in placeholder.node.in_edges:
-            graph.remove_edge(edge)
+            if edge.is_control:
+                graph.remove_edge(edge)
     prune(graph, [*new_ends.inputs.values(), *new_ends.outputs.values(), *keep])
     return new_ends
 
@@ -55,13 +57,21 @@ def prune(graph: Graph, wanted: Iterable[Output | Node]) -> None:
         graph.library.keep_reachable(called_by(needed))
 
 
+def _is_input_already(node: Node) -> bool:
+    """An optional input keeps a constant default. A computed one, such as an input pipeline, is what is cut off."""
+    if node.op != "PlaceholderWithDefault":
+        return node.op in kinds.PLACEHOLDER
+    defaults = [edge.src for edge in node.in_edges if not edge.is_control]
+    return len(defaults) == 1 and defaults[0].op == "Const" and not defaults[0].control_inputs
+
+
 def _shapes(graph: Graph, tensors: list[Output]) -> dict[Output, Shape]:
     if not tensors:
         return {}
     from graphdef.inference.engine import Inferrer  # most cuts are at placeholders, and need not load the rules
 
     facts = Inferrer().infer(graph, nodes=graph.ancestors(tensors))
-    return {tensor: facts.of(tensor).shape for tensor in sorted(tensors, key=lambda tensor: tensor.index)}
+    return {tensor: facts.of(tensor).shape for tensor in tensors}
 
 
 def _replace_with_placeholder(tensor: Output, shape: Shape, needed: set[Node], takes_name: bool) -> Output:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from graphdef.ir import kinds
+from graphdef.ir import colocation, kinds
+from graphdef.ir.graph import Graph
+from graphdef.ir.names import as_valid_name
 from graphdef.ir.node import Node
-from graphdef.ir.resources import resource_id
+from graphdef.ir.resources import bodies_with_variables, resource_id
 from graphdef.model.model import Model
 from graphdef.model.saver import add_saver
 from graphdef.model.selection import TensorSpec
@@ -24,6 +26,7 @@ def extract(
     part = isolate(model, signature, inputs, outputs)
     keep_needed_initialisers(part)
     restore_tables(part)
+    _declare_inner_variables(part.graph)
     weights, sources = VariableWeights(None), dict[Node, Source]()
     for variable in {resource_id(node): node for node in part.graph.select(op=kinds.VARIABLE)}.values():
         value = model.variable_value(variable, part.bindings)
@@ -35,3 +38,15 @@ def extract(
         result.variables = weights
         add_saver(result.meta, sources)
     return result
+
+
+def _declare_inner_variables(graph: Graph) -> None:
+    """A function may reach a variable by its name alone, but a saver needs a node for it at the top level."""
+    declared = set(map(resource_id, graph.select(op=kinds.VARIABLE)))
+    for body in bodies_with_variables(graph):
+        for variable in body.select(op=kinds.VARIABLE):
+            if (identity := resource_id(variable)) not in declared:
+                declared.add(identity)
+                copy = graph.copy_node(variable, graph.unique_name(as_valid_name(identity[1])))
+                copy.attrs["shared_name"] = identity[1]
+                colocation.set_colocation(copy, [])

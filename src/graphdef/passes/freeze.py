@@ -10,14 +10,13 @@ from __future__ import annotations
 from graphdef.errors import NotFoundError, UnsupportedError, listed
 from graphdef.ir import kinds
 from graphdef.ir.editing import bypass_obstacle
-from graphdef.ir.function import called_by
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import is_valid_name
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.ir.placeholders import declared_shape
 from graphdef.ir.problems import refuse_errors
-from graphdef.ir.resources import ResourceId, resource_id
+from graphdef.ir.resources import ResourceId, bodies_with_variables, resource_id
 from graphdef.model.model import Model
 from graphdef.model.selection import TensorSpec
 from graphdef.passes.initialisers import initial_values, keep_needed_initialisers, restore_tables
@@ -57,11 +56,10 @@ def freeze_variables(part: Part) -> None:
     assigned = initial_values(part)
     part.prune(keep=assigned.values())
 
-    functions = part.graph.library.reachable(called_by(part.graph.op_nodes()), gradients=False)
-    graphs = [part.graph, *(f.body for f in functions if not f.callees.isdisjoint(kinds.VARIABLE))]
+    graphs = [*bodies_with_variables(part.graph), part.graph]
     _check_values(part, [node for graph in graphs for node in graph.select(op=kinds.VARIABLE)], assigned)
     retyper = Retyper()
-    for graph in reversed(graphs):  # a function is frozen before it is copied for its callers
+    for graph in graphs:  # a function is frozen before it is copied for its callers
         frozen = {node.output(): _freeze(part, node, assigned) for node in graph.select(op=kinds.VARIABLE)}
         if frozen and retyper.retype(graph, frozen):
             raise UnsupportedError(f"Cannot freeze: {graph.function!r} returns a variable of its own")

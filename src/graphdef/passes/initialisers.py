@@ -13,6 +13,7 @@ from graphdef.ir.output import Output
 from graphdef.ir.resources import ResourceId, holds_state, resource_id, resources_of
 from graphdef.passes.isolating import Part
 from graphdef.rewrite.inlining import inline_within
+from graphdef.shapes import Shape
 
 
 def keep_needed_initialisers(part: Part) -> None:
@@ -68,11 +69,20 @@ def restore_tables(part: Part) -> None:
     for identity, table in tables.items() if variables is not None else ():
         if sources := part.bindings.restored.tables.get(identity):
             op = "LookupTableImportV2" if table.output().dtype.is_handle else "LookupTableImport"
-            content = [variables.read(source) for source in sources]  # type: ignore[union-attr]
-            restore = graph.add_op(op, [table, *content], name=graph.unique_name(f"{table.name}/restore"))
+            name = graph.unique_name(f"{table.name}/restore")
+            keys, values = (variables.read(source) for source in sources)  # type: ignore[union-attr]
+            content: list[object] = [keys, values]
+            if keys.ndim != 1:  # a dense table needs a matrix, which TensorFlow's importer refuses if it sees one
+                hidden, attrs = graph.unique_name(f"{name}/keys"), {"shape": Shape(None)}
+                content[0] = graph.add_op("PlaceholderWithDefault", [keys], name=hidden, attrs=attrs)
+            restore = graph.add_op(op, [table, *content], name=name)
             for later in part.init:
                 graph.add_control_edge(restore, later)
             part.init.append(restore)
+
+
+def _computed_from(start: Node | Output) -> list[Node]:
+    return start.graph.ancestors(start, follow=lambda edge: not edge.is_control)
 
 
 def initial_values(part: Part) -> dict[ResourceId, Output]:
@@ -80,25 +90,33 @@ def initial_values(part: Part) -> dict[ResourceId, Output]:
     graph, effects = part.graph, Effects(part.graph.library)
     values: dict[ResourceId, Output] = {}
     redrawn = []
+    used_before: set[ResourceId] = set()  # by initialisers, which would see the value that the variable gets later
     for node in list(part.init):
         if node.op in ("Assign", "AssignVariableOp") and not any(tensor.uses for tensor in node.outputs):
             variable, value = node.inputs
             root = root_of(variable)
             identity = resource_id(root)
-            sources = graph.ancestors(value, follow=lambda edge: not edge.is_control)
-            reads_itself = any(holds_state(source) and resource_id(source) == identity for source in sources)
+            sources = _computed_from(value)
+            used_before |= resources_of(sources)
             effect = effects.of_all(sources)
-            if identity in values or reads_itself or Effect.WRITES in effect:
+            if identity in values or identity in used_before or Effect.WRITES in effect:
                 raise UnsupportedError(f"Cannot freeze {root}: {node} gives it no fixed value at loading")
             if Effect.RANDOM in effect:
                 redrawn.append(root.name)
             else:
                 values[identity] = value
+            # The outputs will compute the value, and must not run the initialisers before it again.
+            waits = [e for source in sources for e in source.in_edges if e.is_control and e.src in part.init]
+            for edge in waits:
+                graph.remove_edge(edge)
+                graph.add_control_edge(edge.src, node)
             for source in node.control_inputs:
                 for follower in node.control_outputs:
                     graph.add_control_edge(source, follower)
             part.init.remove(node)
             graph.remove_node(node)
+        else:
+            used_before |= resources_of(_computed_from(node))
     if redrawn:
         message = f"The model draws {listed(redrawn)} at random at each loading; the checkpoint's values are frozen"
         warnings.warn(message, GraphWarning, stacklevel=4)

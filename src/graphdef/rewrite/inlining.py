@@ -8,6 +8,7 @@ y = PartitionedCall(x, f=@f)    ->    Relu = Relu(x)
 from __future__ import annotations
 
 import graphlib
+import math
 import re
 from collections.abc import Iterable
 
@@ -22,8 +23,11 @@ from graphdef.ir.output import Output
 from graphdef.ir.problems import refuse_errors
 from graphdef.ir.transplanting import transplant
 from graphdef.ir.validation import node_problems
+from graphdef.proto import NodeDef
+from graphdef.schema import attributes
 
 MAX_INLINED_NODES = 1_000_000
+_COUNTLESS = 10**15
 
 _GENERATED_NAME = re.compile(r"(^|/)(Stateful)?PartitionedCall(_\d+)?$")
 
@@ -70,14 +74,23 @@ def check_call_graph(graph: Graph, nodes: list[Node]) -> None:
     except graphlib.CycleError as error:
         raise UnsupportedError(f"Recursive functions cannot be inlined: {listed(error.args[1][1:])}") from None
     size: dict[str, int] = {}
+    staying: set[str] = set()  # branches, loop bodies and the like, each of which grows where it is
+
+    def added_by(proto: NodeDef) -> int:
+        """At most: a function that is given others as attributes may call them from each of its nodes."""
+        named = [func.name for value in proto.attr.values() for func in attributes.functions_in(value)]
+        if proto.op in kinds.CALL or proto.op in size:
+            return math.prod(size.get(name, 1) for name in (proto.op, *named))
+        staying.update(named)
+        return 0
+
     for name in order:
-        size[name] = 1
-        for proto in functions[name].node_protos:
-            is_partitioned = proto.op in kinds.CALL and "f" in proto.attr
-            size[name] += size.get(proto.attr["f"].func.name if is_partitioned else proto.op, 1)
-    top = sum(size.get(node.attrs["f"].name if node.op in kinds.CALL else node.op, 0) for node in nodes)
-    if (total := max([top, *size.values()])) > MAX_INLINED_NODES:
-        shown = f"{total:,}" if total < 10**15 else "over 10^15"
+        added = sum(1 + added_by(proto) for proto in functions[name].node_protos)
+        size[name] = min(max(added, 1), _COUNTLESS)
+    total = sum(added_by(node._proto) for node in nodes) if functions else 0
+    total += sum(size.get(name, 0) for name in staying)
+    if total > MAX_INLINED_NODES:
+        shown = f"{total:,}" if total < _COUNTLESS else "over 10^15"
         raise LimitError(f"Inlining would make {shown} nodes; the limit is {MAX_INLINED_NODES:,}")
 
 
@@ -110,18 +123,32 @@ class _Inliner:
         arguments = dict(zip(function.arguments, inputs))
         nodes = [node for node in function.body.op_nodes() if node.op not in (kinds.ARGUMENT, kinds.RESULT)]
         copies = transplant(nodes, graph, lambda node: as_valid_name(scope + node.name), arguments)
+        if not self.keeps_order and function.callees.isdisjoint(kinds.CONTROL_FLOW):
+            self._drop_waits_for_reads(copies.values())
+        in_loops = _frames_of(function)
         for node, copy in copies.items():
             copy.device = copy.device or call.device
-            if "use_node_name_sharing" in node.attrs.stored and node.attrs["use_node_name_sharing"]:
+            if node.op in kinds.REF_VARIABLE or node.attrs.get("use_node_name_sharing"):
                 copy.attrs["shared_name"] = node.attrs.get("shared_name") or node.name
-            is_root = not copy.in_edges
-            if (is_conditional and is_root) or (start and self.effects.of(copy) and copy.op not in kinds.VARIABLE):
+            if frame := in_loops.of_node.get(node):  # no edge may cross into a loop, so the whole loop waits
+                waits = node.op in kinds.ENTER and frame.parent is None
+            else:
+                waits = bool(start and self.effects.of(copy)) and copy.op not in kinds.VARIABLE
+            if waits or (is_conditional and not copy.in_edges):
                 for source in start:
                     graph.add_control_edge(source, copy)
 
         results = [arguments.get(tensor) or copies[tensor.node].output(tensor.index) for tensor in function.results]
         self._leave(call, results, [*start, *self._side_effects(call, function, copies)], is_conditional, keeps_name)
         return list(copies.values())
+
+    def _drop_waits_for_reads(self, nodes: Iterable[Node]) -> None:
+        """TensorFlow makes a function's results wait for all its reads, which means nothing unless something writes."""
+        for node in nodes:
+            waits = [edge for edge in node.out_edges if edge.is_control]
+            if waits and self.effects.of(node) & ~Effect.RANDOM == Effect.READS:
+                for edge in waits:
+                    node.graph.remove_edge(edge)
 
     def _check(self, call: Node, function: Function) -> None:
         if function not in self._checked:
@@ -165,7 +192,7 @@ class _Inliner:
         if not any(node.op in kinds.CONTROL_FLOW for node in copies):
             return [copies[node] for node in nodes]
         # An effect inside a branch may never run, and one inside a loop is done when the loop is.
-        in_loops = frames.map_frames(function.body.topological_order())
+        in_loops = _frames_of(function)
         exits = [node for node in copies if node.op in kinds.EXIT and in_loops.of_outputs(node) is None]
         outside = [node for node in nodes if in_loops.of_outputs(node) is None]
         waited = [copies[node] for node in (*outside, *(exits if len(outside) < len(nodes) else ()))]
@@ -195,6 +222,11 @@ class _Inliner:
                 )
         if not keeps_name:
             graph.remove_node(call)
+
+
+def _frames_of(function: Function) -> frames.FrameMap:
+    has_loops = not function.callees.isdisjoint(kinds.ENTER)
+    return frames.map_frames(function.body.topological_order() if has_loops else ())
 
 
 def _scope(call: Node) -> str:
