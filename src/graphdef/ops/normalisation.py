@@ -22,7 +22,7 @@ def _channel_axis(data_format: str) -> int:
 def _with_channels(x: Shape, axis: int, vectors: list[Fact]) -> tuple[Shape, Dim]:
     """The shape and its channels, given vectors that have an element for each."""
     channels = same(x[axis], *(vector.with_rank(1)[0] for vector in vectors))
-    return x[:axis] + [channels] + x[axis:][1:], channels
+    return x[:axis] + Shape([channels]) + x[axis:][1:], channels
 
 
 def _require_channels(x: Array, axis: int, *vectors: Array) -> None:
@@ -126,9 +126,11 @@ def batch_norm(
     axis, weight = _channel_axis(data_format), exponential_avg_factor
     require(x.ndim in (4, 5), "the input must have rank 4 or 5")
     _require_channels(x, axis, scale, offset, *(() if is_training and weight == 1 else (mean, variance)))
+    if not x.size:
+        return x, *[np.full(scale.shape, np.nan)] * 4
     if not is_training:
         return _normalised(x, axis, mean, scale / np.sqrt(variance + epsilon), offset), mean, variance, mean, variance
-    count = x.size // max(len(scale), 1)
+    count = x.size // len(scale)
     batch_mean = _channel_sums(x, axis) / count
     batch_variance = _channel_sums(np.square(x - _along(batch_mean, x, axis)), axis) / count
     y = _normalised(x, axis, batch_mean, scale / np.sqrt(batch_variance + epsilon), offset)

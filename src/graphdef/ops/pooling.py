@@ -38,7 +38,7 @@ def _reduced(x: Array, grid: Grid, combine: np.ufunc, start: Any) -> Array:
             x = combine.reduce(x[(*front, slice(axis.taps - axis.before))], index, keepdims=True, initial=start)
             continue
         parts = [((*front, windows), x[(*front, elements)]) for _, windows, elements in axis.overlaps()]
-        parts.sort(key=lambda part: -part[1].size)
+        parts.sort(key=lambda part: -part[1].shape[index])
         sizes = (*x.shape[:index], axis.count, *x.shape[index + 1 :])
         if len(parts) > 1 and parts[1][1].shape == sizes:
             x, parts = combine(parts[0][1], parts[1][1]), parts[2:]
@@ -54,11 +54,13 @@ def _max_pool(x: Array, window: Window) -> Array:
     if window.depth > 1:
         groups = last.reshape(*last.shape[:-1], divided(last.shape[-1], window.depth) or 0, window.depth)
         return window.from_channels_last(groups.max(axis=-1))
-    start = -np.inf if x.dtype.kind == "f" else lowest(x.dtype)
-    return window.from_channels_last(_reduced(last, _grid_over(x.shape, window), np.maximum, start))
+    # TensorFlow skips NaN, and in two dimensions gives no less than the lowest finite value.
+    start = lowest(x.dtype) if x.ndim == 4 else -np.inf
+    pooled = _reduced(last, _grid_over(x.shape, window), np.fmax, start)
+    return window.from_channels_last(np.fmax(pooled, np.full(pooled.shape[-2:], start, x.dtype), out=pooled))
 
 
-kernel("MaxPool", "MaxPool3D", widens=True)(windowed(_max_pool))
+kernel("MaxPool", "MaxPool3D")(windowed(_max_pool))
 
 
 def _elements_in_windows(grid: Grid, dtype: np.dtype[Any]) -> Array:
@@ -114,7 +116,7 @@ def _argmax(x: Array, grid: Grid) -> tuple[Array, Array]:
 
 
 def _scattered(grad: Array, positions: Array, like: Array) -> Array:
-    return np.bincount(positions.ravel(), grad.ravel(), like.size).reshape(like.shape)
+    return np.bincount(positions.ravel(), grad.ravel().astype(np.float64), like.size).reshape(like.shape)
 
 
 def _max_pool_grad_shape(x: Fact, y: Fact, grad: Fact, window: Window) -> Shape:
@@ -178,7 +180,7 @@ def _register_v2(op: str, shape_rule: Callable[..., Shape], compute: Callable[..
             return shape_rule(*inputs[:-2], window_of(tuple(strides), padding, data_format, tuple(ksize)))
         return inputs[0].with_rank(4) if keeps_shape else inputs[0].with_rank(4)[:1] + Shape.of_rank(3)
 
-    @kernel(op, widens=True)
+    @kernel(op)
     def v2(*inputs: Array, padding: str, data_format: str) -> Array:
         ksize, strides = (sizes_in(vector, 4) for vector in inputs[-2:])
         return compute(*inputs[:-2], window_of(strides, padding, data_format, ksize))

@@ -1,0 +1,44 @@
+"""Helpers for the cases of ops that slide a window over images."""
+
+import numpy as np
+
+import graphdef as gd
+
+from support import reference
+from support.op_cases import add_case, assert_close, case, new_graph
+
+
+def run_case(case, run=lambda graph, name, feeds: gd.Session(graph).run(name, feeds)):
+    graph = new_graph(case)
+    node, feeds = add_case(graph, case, "constants")
+    result = run(graph, node.output(0).name, feeds)
+    assert gd.infer_shapes(graph)[node.output(0)] == result.shape
+    return result
+
+
+def reference_result(case):
+    return run_case(case, reference.run)
+
+
+def _reordered(values, width=1):
+    values = list(values)
+    return values[:width] + values[-width:] + values[width:-width]
+
+
+def check_channels_first(last, images, sizes=(), gives_image=True):
+    """TensorFlow's CPU refuses most ops with channels first, so its result with channels last is transposed.
+
+    `images` and `sizes` are the inputs that are images, and vectors with an item for each axis of one.
+    """
+    inputs = [
+        np.moveaxis(x, -1, 1) if index in images else _reordered(x) if index in sizes else x
+        for index, x in enumerate(last.inputs)
+    ]
+    attrs = dict(last.attrs)
+    for name, width in (("strides", 1), ("ksize", 1), ("dilations", 1), ("explicit_paddings", 2)):
+        if name in attrs:
+            attrs[name] = _reordered(attrs[name], width)
+    attrs["data_format"] = "CHANNELS_FIRST" if last.op == "Conv" else "NCDHW" if "3D" in last.op else "NCHW"
+    wanted = reference_result(last)
+    wanted = np.moveaxis(wanted, -1, 1) if gives_image else wanted
+    assert_close(run_case(case(last.op, *inputs, **attrs)), wanted, last.tolerance)
