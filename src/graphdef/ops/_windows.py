@@ -228,7 +228,7 @@ def filled(sizes: Sequence[int], dtype: np.dtype[Any], value: Any = 0) -> Array:
 
 
 def lowest(dtype: np.dtype[Any]) -> Any:
-    return np.iinfo(dtype).min if dtype.kind in "iu" else ml_dtypes.finfo(dtype).min
+    return np.iinfo(dtype).min if dtype.kind in "iu" else ml_dtypes.finfo(dtype).min  # type: ignore[no-untyped-call]
 
 
 def sizes_in(vector: Array, rank: int) -> tuple[int, ...]:
