@@ -49,11 +49,11 @@ def erf_float32(x: Array) -> Array:
 @cache
 def _scaled_erfc_fit() -> np.polynomial.Chebyshev:
     """(3 + x) exp(x²) erfc(x), which is nearly flat as a function of 1 / (3 + x)."""
-    ends = [1 / (3 + 26.0), 1 / (3 + 0.4)]
+    ends = [1 / (3 + 26.5), 1 / (3 + 0.4)]
     x = 1 / np.interp(np.polynomial.chebyshev.chebpts1(100), [-1, 1], ends) - 3
     x = x.astype(np.float32).astype(np.float64)  # so that the squares are exact
     y = [(3 + item) * math.exp(item * item) * math.erfc(item) for item in x]
-    return np.polynomial.Chebyshev.fit(1 / (3 + x), y, 20)
+    return np.polynomial.Chebyshev.fit(1 / (3 + x), y, 22)
 
 
 def _scaled_erfc(x: Array) -> Array:

@@ -32,13 +32,17 @@ def cast(x: Any, *, SrcT: DType, DstT: DType, Truncate: bool) -> Any:
     if SrcT.is_complex and not DstT.is_complex:
         x = x.real
     if Truncate and all(dtype.is_floating or dtype.is_complex for dtype in (SrcT, DstT)):
-        x = _truncated(x, ml_dtypes.finfo(DstT.numpy).nmant)
+        x = _truncated(x, _mantissa_bits(DstT.numpy))
     return x.astype(DstT.numpy)
+
+
+def _mantissa_bits(dtype: np.dtype[Any]) -> int:
+    return int(ml_dtypes.finfo(dtype).nmant)  # type: ignore[no-untyped-call]
 
 
 def _truncated(x: Array, mantissa_bits: int) -> Array:
     """Without the bits that a narrower type would round away."""
-    dropped = max(ml_dtypes.finfo(x.dtype).nmant - mantissa_bits, 0)
+    dropped = max(_mantissa_bits(x.dtype) - mantissa_bits, 0)
     bits = x.ravel().view(f"u{x.real.itemsize}")
     return np.where(np.isnan(x), x, (bits >> dropped << dropped).view(x.dtype).reshape(x.shape))
 

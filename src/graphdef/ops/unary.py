@@ -115,35 +115,33 @@ def unary_grad_shape(y: Fact, grad: Fact) -> Shape:
     return y.shape or grad.shape
 
 
-def _conjugate_result(y: Array, grad: Array) -> Array:
+def _matching(y: Array, grad: Array) -> Array:
     require(y.shape == grad.shape, "the result and its gradient must have the same shape")
-    return y.conj()
+    return y
 
 
 @kernel("TanhGrad", widens=True)
 def tanh_grad(y: Array, grad: Array) -> Array:
-    y = _conjugate_result(y, grad)
-    return grad * (1 - y * y)
+    return grad * (1 - np.square(_matching(y, grad)))
 
 
 @kernel("SigmoidGrad", widens=True)
 def sigmoid_grad(y: Array, grad: Array) -> Array:
-    y = _conjugate_result(y, grad)
-    return grad * y * (1 - y)
+    return grad * _matching(y, grad) * (1 - y)
 
 
 @kernel("SqrtGrad", widens=True)
 def sqrt_grad(y: Array, grad: Array) -> Array:
-    return 0.5 * grad / _conjugate_result(y, grad)
+    return np.where(grad == 0, 0, 0.5 * grad / _matching(y, grad).conj())
 
 
 @kernel("RsqrtGrad", widens=True)
 def rsqrt_grad(y: Array, grad: Array) -> Array:
-    y = _conjugate_result(y, grad)
-    return -0.5 * (grad * y) * (y * y)
+    y = _matching(y, grad).conj()
+    return np.where(grad == 0, 0, -0.5 * (grad * y) * (y * y))
 
 
 @kernel("ReciprocalGrad", "InvGrad", widens=True)
 def reciprocal_grad(y: Array, grad: Array) -> Array:
-    y = _conjugate_result(y, grad)
-    return -grad * y * y
+    y = _matching(y, grad).conj()
+    return np.where(grad == 0, 0, -grad * y * y)

@@ -1,0 +1,42 @@
+import numpy as np
+
+from support.op_cases import SPECIAL, case, check_case, each, floats, ints, many
+
+DIVISIONS = ["Div", "FloorDiv", "TruncateDiv", "Mod", "FloorMod", "TruncateMod"]
+INTEGER = [*DIVISIONS, *["Add", "AddV2", "Sub", "Mul", "Maximum", "Minimum", "SquaredDifference"]]
+COMPLEX = ["Mul", "MulNoNan", "RealDiv", "DivNoNan", "Pow", "SquaredDifference", "Xlogy", "Xlog1py", "Xdivy"]
+BINARY = sorted({*INTEGER, *COMPLEX, "Atan2", "NextAfter", "Complex"})
+SHAPE_PAIRS = [([2, 1, 3], [4, 1]), ([1, 3], [1, 3]), ([1, 3], [3]), ([], [0, 1]), ([1, 1], [1]), ([], [])]
+
+CASES = [
+    *(case(op, SPECIAL[:, None], SPECIAL) for op in BINARY),
+    *(case(op, floats(2, 1, 3), floats(4, 1)) for op in BINARY),
+    *(case(op, ints(9, 1, low=-20, high=20), np.int32([-3, -1, 2, 7])) for op in INTEGER),
+    *(case(op, floats(3, dtype="complex64"), floats(2, 1, dtype="complex64")) for op in COMPLEX),
+    *(case(op, floats(9, dtype=t), floats(dtype=t)) for op in ("AddV2", "FloorDiv") for t in ("float16", "bfloat16")),
+    *(case(op, ints(3), np.int32([1, 0, 1]), fails=True) for op in DIVISIONS),
+    case("FloorDiv", ints(0), np.int32(0)),
+    case("FloorDiv", np.float32(1), np.float32(0.1)),
+    case("Mul", np.uint8([200, 3]), np.uint8(2)),
+    case("Pow", ints(4), ints(4, low=0)),
+    case("Pow", ints(4), np.int32(-1), fails=True),
+    case("Add", [b"a", b"b\0"], [[b""], [b"c"]]),
+    case("Add", b"a", b"\0"),
+    case("Sub", floats(0, 3), floats(1, 3)),
+    case("Sub", floats(2), floats(3), fails=True),
+    case("AddN", many(floats(2, 3), floats(2, 3, seed=1), floats(2, 3, seed=2))),
+    case("AddN", many(ints())),
+    case("AddN", many(floats(3), floats(1)), fails=True),
+    case("AccumulateNV2", many(floats(2), floats(2, seed=1)), shape=[2]),
+    case("ClipByValue", SPECIAL, np.float32(-1), np.float32(2)),
+    case("ClipByValue", floats(9), floats(9, seed=1), floats(9, seed=2)),
+    case("ClipByValue", ints(9), np.int32(2), np.int32(-2)),
+    case("ClipByValue", floats(2, 3), floats(3), floats(3), fails=True),
+    *(case(op, *map(np.int32, pair)) for op in ("BroadcastArgs", "BroadcastGradientArgs") for pair in SHAPE_PAIRS),
+    *(case(op, np.int32([2]), np.int32([3]), fails=True) for op in ("BroadcastArgs", "BroadcastGradientArgs")),
+]
+
+
+@each(CASES)
+def test_against_tensorflow(case):
+    check_case(case)

@@ -1,0 +1,49 @@
+import numpy as np
+
+import graphdef as gd
+
+from support.op_cases import SPECIAL, case, check_case, each, floats, ints
+
+NUMERIC = ["Sum", "Mean", "Prod", "Min", "Max", "EuclideanNorm"]
+SCANS = ["Cumsum", "Cumprod", "CumulativeLogsumexp"]
+AXES = [np.int32(axes) for axes in (0, [-1], [2, 1], [0, 2], [], [0, 1, 2, 3])]
+NANS = np.float32([[np.nan, 1, 2], [1, np.nan, 0], [np.nan] * 3, [np.nan, -np.inf, np.inf], [1, 2, np.nan]])
+ONE = np.int32(1)
+
+CASES = [
+    *(case("Mean", floats(2, 1, 4, 3), axes, keep_dims=keep) for axes in AXES for keep in (False, True)),
+    *(case(op, x, ONE) for op in NUMERIC for x in (floats(2, 3, 4), ints(5, 3), floats(2, 0), ints(0, 2), NANS)),
+    *(case(op, ints(2, 0), ONE) for op in ("Sum", "Max", "Min")),
+    *(case(op, floats(2, 3, dtype="complex64"), np.int64([0])) for op in ("Sum", "Mean", "Prod", "EuclideanNorm")),
+    *(case(op, floats(2, 3, dtype="float16"), ONE) for op in ("Sum", "Max")),
+    *(case(op, np.int8([[100, 100, 100]]), ONE) for op in ("Sum", "Mean")),
+    case("Sum", floats(2, 300, 3), ONE),
+    case("Sum", floats(), np.int32([])),
+    *(case(op, x > -1, ONE, keep_dims=True) for op in ("All", "Any") for x in (floats(5, 2), floats(2, 0))),
+    *(case("Sum", floats(2, 3), np.int32(axes), fails=True) for axes in (2, [1, -1])),
+    *(case("L2Loss", x) for x in (floats(2, 3), floats(0), floats(3, dtype="float16"))),
+    *(case(op, x, ONE) for op in ("ArgMax", "ArgMin") for x in (ints(3, 9, 2), NANS, floats(0, 2), floats(3, 4) > 0)),
+    case("ArgMax", floats(4), np.int64(-1), output_type=gd.as_dtype("int32")),
+    case("ArgMax", floats(2, 0), ONE, fails=True),
+    *(
+        case(op, floats(2, 3, 2), ONE, exclusive=exclusive, reverse=reverse)
+        for op in SCANS
+        for exclusive in (False, True)
+        for reverse in (False, True)
+    ),
+    *(case(op, x, np.int32(-1)) for op in SCANS for x in (floats(2, 0), SPECIAL)),
+    case("Cumsum", ints(5, dtype="int8"), np.int32(0)),
+    case("Cumsum", floats(3), ONE, fails=True),
+]
+
+
+@each(CASES)
+def test_against_tensorflow(case):
+    check_case(case)
+
+
+def test_a_mean_over_many_pixels_does_not_drift():
+    graph = gd.Graph()
+    image = graph.constant(np.full((1, 999, 999, 3), 0.1, np.float32))
+    mean = graph.add_op("Mean", [image, graph.constant(np.int32([1, 2]))]).output()
+    np.testing.assert_allclose(gd.Session(graph).run(mean), 0.1, rtol=2e-6)
