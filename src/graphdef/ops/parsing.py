@@ -1,0 +1,292 @@
+"""Tensors from bytes: Example messages, raw memory, CSV, numerals and base64."""
+
+from __future__ import annotations
+
+import base64
+import math
+import re
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from graphdef.dtypes import DType
+from graphdef.errors import InvalidArgumentError, quoted
+from graphdef.ops._rows import as_sparse, splits_of
+from graphdef.ops._text import decoded, encoded, mapped
+from graphdef.proto.messages import Example
+from graphdef.rules import Fact, kernel, shape
+from graphdef.rules.calling import check_fits
+from graphdef.rules.dims import require, total
+from graphdef.shapes import Shape
+from graphdef.tensors import Array
+
+_LISTS = {"f": "float_list", "i": "int64_list", "O": "bytes_list"}
+
+
+def _feature_shapes(batch: Shape, sparse_count: int, dense_shapes: list[Shape]) -> tuple[list[Shape], ...]:
+    for item in dense_shapes:
+        require(
+            item and item[1:].is_fully_defined, f"only the first size of a feature can be unknown, not as in {item}"
+        )
+    rank = total(batch.rank, 1)
+    sparse = ([Shape(sizes)] * sparse_count for sizes in ([None, rank], [None], [rank]))
+    return *sparse, [batch + item for item in dense_shapes]
+
+
+class _Examples:
+    """Serialized Examples: a vector of them, or one, whose features then have no batch axis."""
+
+    def __init__(self, serialized: Array) -> None:
+        self.batch = serialized.shape
+        try:
+            messages: list[Any] = [Example.FromString(data) for data in serialized.flat]
+        except DecodeError:
+            raise InvalidArgumentError("an input is not a serialized Example") from None
+        self.features = [message.features.feature for message in messages]
+
+    def rows(self, key: bytes, dtype: np.dtype[Any]) -> list[Any]:
+        """The values of a feature in each example, None where it is absent."""
+        name, wanted, rows = decoded(key), _LISTS[dtype.kind], []
+        for features in self.features:
+            kind = features[name].WhichOneof("kind") if name in features else None
+            require(kind in (None, wanted), f"the feature {quoted(name)} is a {kind}, not a {wanted}")
+            rows.append(list(getattr(features[name], kind).value) if kind else None)
+        return rows
+
+    def sparse(self, key: bytes, dtype: DType) -> tuple[Array, Array, Array]:
+        indices, values, sizes = as_sparse([row or [] for row in self.rows(key, dtype.numpy)], dtype.numpy)
+        return (indices, values, sizes) if self.batch else (indices[:, 1:], values, sizes[1:])
+
+    def ragged(self, key: bytes, dtype: DType) -> tuple[Array, Array]:
+        rows = [row or [] for row in self.rows(key, dtype.numpy)]
+        return as_sparse(rows, dtype.numpy)[1], splits_of([len(row) for row in rows]) if self.batch else np.empty(0)
+
+    def dense(self, key: bytes, default: Array, declared: Shape) -> Array:
+        rows, feature = self.rows(key, default.dtype), f"the feature {quoted(decoded(key))}"
+        sizes = [1 if size is None else size for size in declared]
+        count = math.prod(sizes)
+        if declared.is_fully_defined:
+            require(not default.size or declared == default.shape, f"the default of {feature} must be {declared}")
+            require(default.size or None not in rows, f"{feature} is required, but an example lacks it")
+            rows = [default.ravel() if row is None else row for row in rows]
+            require(all(len(row) == count for row in rows), f"{feature} must have {count} values in each example")
+            return np.array(rows, default.dtype).reshape(*self.batch, *sizes) if self.batch or sizes else rows[0][0]
+        require(default.size == 1, f"{feature} has a variable length, so its default must be one padding value")
+        rows = [row or [] for row in rows]
+        require(count and all(len(row) % count == 0 for row in rows), f"{feature} needs a multiple of {count} values")
+        padded = np.full((len(rows), max(map(len, rows), default=0)), default.reshape(()), default.dtype)
+        for target, row in zip(padded, rows):
+            target[: len(row)] = np.array(row, default.dtype)
+        return padded.reshape(*self.batch, padded.shape[1] // count, *sizes[1:])
+
+    def parse(
+        self, sparse_keys: Any, types: list[DType], dense_keys: Any, defaults: list[Array], shapes: list[Shape]
+    ) -> tuple[list[Array], ...]:
+        require(len(sparse_keys) == len(types), "there must be one key for each sparse feature")
+        require(len(dense_keys) == len(defaults) == len(shapes), "each dense feature needs a key, default and shape")
+        sparse = list(map(self.sparse, sparse_keys, types))
+        dense = list(map(self.dense, dense_keys, defaults, shapes))
+        return *([parts[index] for parts in sparse] for index in range(3)), dense
+
+
+@shape("ParseExample")
+def parse_example_shape(
+    serialized: Fact, names: Fact, sparse_keys: list[Fact], *rest: object, dense_shapes: list[Shape]
+) -> tuple[list[Shape], ...]:
+    names.with_rank(1)
+    return _feature_shapes(serialized.with_rank(1), len(sparse_keys), dense_shapes)
+
+
+@kernel("ParseExample")
+def parse_example(
+    serialized: Array,
+    names: Array,
+    sparse_keys: list[Array],
+    dense_keys: list[Array],
+    defaults: list[Array],
+    *,
+    sparse_types: list[DType],
+    dense_shapes: list[Shape],
+) -> tuple[list[Array], ...]:
+    require(serialized.ndim == 1 and names.size in (0, serialized.size), "examples and names must be equal vectors")
+    sparse, dense = ([key.item() for key in keys] for keys in (sparse_keys, dense_keys))
+    return _Examples(serialized).parse(sparse, sparse_types, dense, defaults, dense_shapes)
+
+
+@shape("ParseExampleV2")
+def parse_example_v2_shape(
+    serialized: Fact,
+    names: Fact,
+    *rest: object,
+    num_sparse: int,
+    dense_shapes: list[Shape],
+    ragged_value_types: list[DType],
+) -> tuple[list[Shape], ...]:
+    names.with_rank_at_most(1)
+    batch, count = serialized.with_rank_at_most(1), len(ragged_value_types)
+    splits = Shape([0 if batch.rank == 0 else total(batch[0], 1)])
+    return *_feature_shapes(batch, num_sparse, dense_shapes), [Shape([None])] * count, [splits] * count
+
+
+@kernel("ParseExampleV2")
+def parse_example_v2(
+    serialized: Array,
+    names: Array,
+    sparse_keys: Array,
+    dense_keys: Array,
+    ragged_keys: Array,
+    defaults: list[Array],
+    *,
+    sparse_types: list[DType],
+    dense_shapes: list[Shape],
+    ragged_value_types: list[DType],
+) -> tuple[list[Array], ...]:
+    require(serialized.ndim <= 1, "the examples must be a scalar or a vector")
+    require(names.size in (0, serialized.size), "there must be one name for each example, or none")
+    require(ragged_keys.size == len(ragged_value_types), "there must be one key for each ragged feature")
+    examples = _Examples(serialized)
+    ragged = list(map(examples.ragged, ragged_keys.ravel(), ragged_value_types))
+    others = examples.parse(sparse_keys.ravel(), sparse_types, dense_keys.ravel(), defaults, dense_shapes)
+    return *others, [values for values, _ in ragged], [splits for _, splits in ragged]
+
+
+@shape("ParseSingleExample")
+def parse_single_example_shape(
+    serialized: Fact, defaults: list[Fact], *, num_sparse: int, dense_shapes: list[Shape]
+) -> tuple[list[Shape], ...]:
+    return _feature_shapes(serialized.with_rank(0), num_sparse, dense_shapes)
+
+
+@kernel("ParseSingleExample")
+def parse_single_example(
+    serialized: Array,
+    defaults: list[Array],
+    *,
+    sparse_keys: list[str],
+    dense_keys: list[str],
+    sparse_types: list[DType],
+    dense_shapes: list[Shape],
+) -> tuple[list[Array], ...]:
+    require(serialized.ndim == 0, "the example must be a scalar")
+    return _Examples(serialized).parse(sparse_keys, sparse_types, dense_keys, defaults, dense_shapes)
+
+
+@shape("DecodeRaw")
+def decode_raw_shape(x: Fact) -> Shape:
+    return x.shape + Shape([None])
+
+
+@kernel("DecodeRaw")
+def decode_raw(x: Array, *, out_type: DType, little_endian: bool) -> Array:
+    lengths = {len(data) for data in x.flat} or {0}
+    require(len(lengths) == 1, "the strings must have one length")
+    count, rest = divmod(lengths.pop(), out_type.numpy.itemsize)
+    require(not rest, f"the length of the strings must be a multiple of {out_type.numpy.itemsize}")
+    values = np.frombuffer(b"".join(x.flat), out_type.numpy).reshape(*x.shape, count)
+    return values if little_endian == np.little_endian else values.byteswap()
+
+
+@shape("DecodePaddedRaw")
+def decode_padded_raw_shape(x: Fact, length: Fact, *, out_type: DType) -> Shape:
+    size = length.scalar()
+    require(size is None or size >= 0, f"the length cannot be {size}")
+    return x.shape + Shape([size and size // out_type.numpy.itemsize])
+
+
+@kernel("DecodePaddedRaw")
+def decode_padded_raw(x: Array, length: Array, *, out_type: DType, little_endian: bool) -> Array:
+    size, width = length.item(), out_type.numpy.itemsize
+    require(size > 0 and size % width == 0, f"the length must be a positive multiple of {width}")
+    check_fits(x.shape, size)
+    padded = mapped(lambda data: data[:size].ljust(size, b"\0"), x)
+    return decode_raw(padded, out_type=out_type, little_endian=little_endian).reshape(*x.shape, size // width)
+
+
+@shape("StringToNumber", "EncodeBase64", "DecodeBase64", "DecodeCompressed", "DecodeJSONExample")
+def elementwise_shape(x: Fact) -> Fact | Shape:
+    return x.alike()
+
+
+_INTEGER = re.compile(rb"\s*[-+]?\d+\s*")
+_DECIMAL = re.compile(rb"\s*[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf(inity)?|nan)\s*", re.IGNORECASE)
+_HEXADECIMAL = re.compile(rb"\s*[-+]?0x[0-9a-f]+\s*", re.IGNORECASE)
+
+
+def _number(text: bytes, dtype: np.dtype[Any]) -> float:
+    if dtype.kind == "f":
+        if _DECIMAL.fullmatch(text):
+            return float(text)
+        if _HEXADECIMAL.fullmatch(text):
+            return float(int(text, 16))
+    elif _INTEGER.fullmatch(text) and np.iinfo(dtype).min <= int(text) <= np.iinfo(dtype).max:
+        return int(text)
+    raise InvalidArgumentError(f"{quoted(decoded(text[:100]))} is not a number of type {dtype}")
+
+
+@kernel("StringToNumber")
+def string_to_number(x: Array, *, out_type: DType) -> Array:
+    return mapped(lambda text: _number(text, out_type.numpy), x, out_type.numpy)
+
+
+@shape("DecodeCSV")
+def decode_csv_shape(records: Fact, defaults: list[Fact]) -> list[Shape]:
+    for default in defaults:
+        require((default.with_rank_at_most(1).num_elements or 0) <= 1, "a column can have one default at most")
+    return [records.shape] * len(defaults)
+
+
+def _fields(record: bytes, delimiter: bytes, has_quotes: bool) -> list[bytes]:
+    plain = rb"([^%b\r\n%b]*)" % (re.escape(delimiter), b'"' if has_quotes else b"")
+    in_quotes = rb'"((?:[^"]|"")*)"' if has_quotes else rb"(?!)()"
+    field = re.compile(rb"[\r\n]*+(?:%b|%b)(%b|\Z)" % (in_quotes, plain, re.escape(delimiter)))
+    fields, position, has_more = [], 0, bool(record)
+    while has_more:
+        match = field.match(record, position)
+        if not match:
+            raise InvalidArgumentError(f"the record {quoted(decoded(record[:100]))} has a stray quote or line break")
+        fields.append(match[2] if match[1] is None else match[1].replace(b'""', b'"'))
+        position, has_more = match.end(), bool(match[3])
+    return fields
+
+
+@kernel("DecodeCSV")
+def decode_csv(
+    records: Array,
+    defaults: list[Array],
+    *,
+    field_delim: str,
+    use_quote_delim: bool,
+    na_value: str,
+    select_cols: list[int],
+) -> list[Array]:
+    delimiter, missing = encoded(field_delim), (b"", encoded(na_value))
+    require(len(delimiter) == 1, "the delimiter must be one byte")
+    require((np.diff([-1, *select_cols]) > 0).all(), "the selected columns must rise from 0 or more")
+    require(all(default.ndim <= 1 and default.size <= 1 for default in defaults), "a column has one default at most")
+    columns: list[list[Any]] = [[] for _ in defaults]
+    for record in records.flat:
+        fields = _fields(record, delimiter, use_quote_delim)
+        fields = [fields[index] for index in select_cols if index < len(fields)] if select_cols else fields
+        require(len(fields) == len(defaults), f"a record has {len(fields)} fields, not {len(defaults)}")
+        for index, (field, default) in enumerate(zip(fields, defaults)):
+            if field in missing:
+                require(default.size, f"field {index} is required, but a record lacks it")
+                columns[index].append(default.item())
+            else:
+                columns[index].append(field if default.dtype.hasobject else _number(field, default.dtype))
+    return [np.array(column, default.dtype).reshape(records.shape) for column, default in zip(columns, defaults)]
+
+
+@kernel("EncodeBase64")
+def encode_base64(x: Array, *, pad: bool) -> Array:
+    return mapped(lambda data: base64.urlsafe_b64encode(data).rstrip(b"" if pad else b"="), x)
+
+
+_BASE64 = re.compile(rb"([-\w]{4})*([-\w]{2}(==)?|[-\w]{3}=?)?")
+
+
+@kernel("DecodeBase64")
+def decode_base64(x: Array) -> Array:
+    require(all(map(_BASE64.fullmatch, x.flat)), "a string is not web-safe base64")
+    return mapped(lambda text: base64.urlsafe_b64decode(text + b"=="), x)
