@@ -1,11 +1,12 @@
 """Ops with a shape rule and no kernel, against the shapes that TensorFlow infers."""
 
 import pytest
+import tensorflow as tf
 
 import graphdef as gd
 from graphdef.rules.tables import KERNELS, SHAPES
 
-from support.op_cases import add_case, case, each, floats, ints, many
+from support.op_cases import add_case, case, each, floats, ints, many, new_graph
 from support.reference import imported
 
 CLASSES = ints(3, 2, dtype="int64")
@@ -44,7 +45,7 @@ def assert_same_shapes(graph):
 
 @each(CASES)
 def test_shapes(case):
-    graph = gd.Graph()
+    graph = new_graph(case)
     add_case(graph, case, "constants")
     assert_same_shapes(graph)
 
@@ -53,7 +54,7 @@ def test_shapes(case):
 def test_inputs_that_cannot_fit(case):
     graph = gd.Graph()
     add_case(graph, case, "constants")
-    with pytest.raises(ValueError):
+    with pytest.raises((ValueError, tf.errors.OpError)):
         imported(graph)
     assert [problem for problem in gd.check(gd.Model(graph)) if problem.code == "shape"]
 

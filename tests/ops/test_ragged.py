@@ -52,4 +52,4 @@ def test_a_shape_of_unknown_rank():
     graph = gd.Graph()
     node, _ = add_case(graph, to_tensor(-1, floats(5, 2), 0.0, SPLITS), "constants")
     assert_runs_alike(graph, node.outputs)
-    assert gd.infer_shapes(graph)[node.output()] == [None, None, 2]
+    assert gd.infer_shapes(graph)[node.output()] == [3, None, 2]

@@ -30,7 +30,7 @@ def no_result_shape(*inputs: object) -> None:
 
 @shape(*_named(r"(?!(Reduce|Save|Register|InitializeTableFrom)Dataset)\w+Dataset(V\d)?"))
 @shape(*_named(r"(Scalar|Histogram|Image|Audio|Tensor|Merge)Summary(V2)?|\w+ReaderV2"), "SummaryWriter")
-@shape(*_named(r"(OneShot|MultiDevice)?Iterator(V2|(From|To)StringHandle(V2)?)?|Anonymous\w*Iterator(V3)?"))
+@shape(*_named(r"(OneShot|MultiDevice)?Iterator(V2|(From|To)StringHandle(V2)?)?|AnonymousIterator|Anonymous\w+V3"))
 @shape(*_named(r"Reader(Num\w+|SerializeState(V2)?)|Dataset(Cardinality|Fingerprint|FromGraph|ToGraph(V2)?)"))
 @shape(
     "IteratorGetDevice", "IteratorGetNextAsOptional", "MultiDeviceIteratorInit", "ShardedFilename", "ShardedFilespec"
@@ -39,7 +39,7 @@ def scalar_shape(*inputs: object) -> Shape:
     return SCALAR
 
 
-@shape("ReaderRead", "ReaderReadV2", "AnonymousIteratorV2")
+@shape("ReaderRead", "ReaderReadV2", "AnonymousIteratorV2", "AnonymousMultiDeviceIterator")
 def two_scalars_shape(*inputs: Fact) -> tuple[Shape, Shape]:
     return SCALAR, SCALAR
 

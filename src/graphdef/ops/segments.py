@@ -102,7 +102,7 @@ def unsorted_segment_shape(data: Fact, ids: Fact, count: Fact) -> Shape:
 def _limits(dtype: np.dtype[Any]) -> Any:
     import ml_dtypes
 
-    return np.iinfo(dtype) if dtype.kind in "iu" else ml_dtypes.finfo(dtype)
+    return np.iinfo(dtype) if dtype.kind in "iu" else ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 @kernel("UnsortedSegmentSum", widens=True)
