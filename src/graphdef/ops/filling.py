@@ -1,0 +1,113 @@
+"""Ops that make a tensor from a few numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from graphdef.dtypes import DType
+from graphdef.ops._arrays import inserted, spelled_shape, zeros
+from graphdef.rules import Fact, kernel, shape
+from graphdef.rules.dims import require
+from graphdef.shapes import UNKNOWN, Shape
+from graphdef.tensors import Array
+
+
+@shape("Fill")
+def fill_shape(sizes: Fact, value: Fact) -> Shape:
+    require(value.shape.num_elements in (1, None), "the value must be a scalar")
+    return spelled_shape(sizes)
+
+
+@kernel("Fill", expands=True, carries=("value",))
+def fill(sizes: Array, value: Array) -> Array:
+    return np.full(sizes.tolist(), value.reshape(()), value.dtype)
+
+
+@shape("Empty")
+def empty_shape(sizes: Fact) -> Shape:
+    return spelled_shape(sizes)
+
+
+@kernel("Empty", ignores=("init",), expands=True)
+def empty(sizes: Array, *, dtype: DType) -> Array:
+    return zeros(sizes.tolist(), dtype.numpy)
+
+
+@shape("ZerosLike", "OnesLike")
+def like_shape(x: Fact) -> Fact | Shape:
+    return x.alike()
+
+
+@kernel("ZerosLike")
+def zeros_like(x: Any) -> Any:
+    return zeros(x.shape, x.dtype) if isinstance(x, np.ndarray) else x.zeros_like()
+
+
+@kernel("OnesLike")
+def ones_like(x: Array) -> Array:
+    return np.ones(x.shape, x.dtype)
+
+
+@shape("Range")
+def range_shape(start: Fact, limit: Fact, delta: Fact) -> Shape:
+    for bound in (start, limit, delta):
+        bound.with_rank(0)
+    if start.value is None or limit.value is None or delta.value is None:
+        return Shape([None])
+    return Shape([_range_size(start.value, limit.value, delta.value)])
+
+
+def _range_size(start: Array, limit: Array, delta: Array) -> int:
+    first, last, step = start.item(), limit.item(), delta.item()
+    require(step != 0, "the step cannot be 0")
+    require(first <= last if step > 0 else first >= last, f"steps of {step} do not lead from {first} to {last}")
+    if isinstance(step, int):
+        return -((first - last) // step)
+    size = np.ceil(np.abs((limit - start) / delta))  # rounded in the tensors' own type
+    require(np.isfinite(size), "the range has no end")
+    return int(size)
+
+
+@kernel("Range", expands=True)
+def range_of(start: Array, limit: Array, delta: Array) -> Array:
+    return start + np.arange(_range_size(start, limit, delta)).astype(start.dtype, copy=False) * delta
+
+
+@shape("LinSpace")
+def lin_space_shape(start: Fact, stop: Fact, count: Fact) -> Shape:
+    for scalar in (start, stop, count):
+        scalar.with_rank(0)
+    size = count.scalar()
+    require(size is None or size > 0, "the number of values must be positive")
+    return Shape([size])
+
+
+@kernel("LinSpace", expands=True, widens=True)
+def lin_space(start: Array, stop: Array, count: Array) -> Array:
+    size = count.item()
+    if size == 1:
+        return start.reshape(1)
+    values = start + (stop - start) / (size - 1) * np.arange(size, dtype=start.dtype)
+    values[-1] = stop
+    return values
+
+
+@shape("OneHot")
+def one_hot_shape(indices: Fact, depth: Fact, on: Fact, off: Fact, *, axis: int) -> Shape:
+    for scalar in (depth, on, off):
+        scalar.with_rank(0)
+    size = depth.scalar()
+    require(size is None or size >= 0, "the depth must not be negative")
+    if indices.rank is None:
+        return UNKNOWN
+    require(-1 <= axis <= indices.rank, f"the axis {axis} is not in [-1, {indices.rank}]")
+    return inserted(indices.shape, axis % (indices.rank + 1), size)
+
+
+@kernel("OneHot", expands=True)
+def one_hot(indices: Array, depth: Array, on: Array, off: Array, *, axis: int) -> Array:
+    axis %= indices.ndim + 1
+    classes = np.arange(depth.item()).reshape(depth.item(), *[1] * (indices.ndim - axis))
+    return np.where(np.expand_dims(indices, axis) == classes, on, off)
