@@ -48,12 +48,12 @@ def spelled_shape(sizes: Fact) -> Shape:
 
 def with_size(shape: Shape, axis: int, size: Dim) -> Shape:
     """`axis` counts from the front."""
-    return shape[:axis] + [size] + shape[axis + 1 :]
+    return shape[:axis] + Shape([size]) + shape[axis + 1 :]
 
 
 def inserted(shape: Shape, axis: int, size: Dim) -> Shape:
     """`axis` counts from the front."""
-    return shape[:axis] + [size] + shape[axis:]
+    return shape[:axis] + Shape([size]) + shape[axis:]
 
 
 def margins(amounts: Fact, rank: int) -> list[tuple[Dim, Dim]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -88,7 +88,7 @@ class _Band(NamedTuple):
         require(fits, f"the diagonals do not fit a matrix of {rows} by {columns}")
         return [rows, columns]
 
-    def places(self, rows: int, columns: int, longest: int, align: str) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    def places(self, rows: int, columns: int, longest: int, align: str) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """The indices of the band's elements when packed, and in the matrix."""
         offsets = np.arange(self.high, self.low - 1, -1)
         lengths = np.minimum(rows + np.minimum(offsets, 0), columns - np.maximum(offsets, 0))
@@ -96,12 +96,13 @@ class _Band(NamedTuple):
         is_right = np.where(offsets >= 0, align.startswith("RIGHT"), align.endswith("RIGHT"))
         slot = step + (is_right * (longest - lengths))[which]
         offset = offsets[which]
-        return (which, slot) if self.stack else (slot,), (step - np.minimum(offset, 0), step + np.maximum(offset, 0))
+        packed = (..., which, slot) if self.stack else (..., slot)
+        return packed, (..., step - np.minimum(offset, 0), step + np.maximum(offset, 0))
 
 
 def _set_band(matrices: Array, packed: Array, band: _Band, align: str) -> Array:
     source, target = band.places(matrices.shape[-2], matrices.shape[-1], packed.shape[-1], align)
-    matrices[(..., *target)] = packed[(..., *source)]
+    matrices[target] = packed[source]
     return matrices
 
 
@@ -154,7 +155,7 @@ def matrix_diag_part(
     longest = band.longest(rows, columns)
     packed = np.full((*x.shape[:-2], *band.stack, longest), 0 if padding is None else padding, x.dtype)
     target, source = band.places(rows, columns, longest, align)
-    packed[(..., *target)] = x[(..., *source)]
+    packed[target] = x[source]
     return packed
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -63,7 +64,8 @@ def take(x: Array, indices: Array, axis: int, batch_dims: int = 0) -> Array:
     check_indices(indices, x.shape[axis])
     if not batch:
         # `take` would first copy the whole of an array that is not contiguous.
-        return x.take(indices, axis) if x.flags.c_contiguous else x[(*[slice(None)] * axis, indices)]
+        leading: tuple[Any, ...] = (slice(None),) * axis
+        return x.take(indices, axis) if x.flags.c_contiguous else x[(*leading, indices)]
     count = math.prod(x.shape[:batch])
     blocks = x.reshape(count, math.prod(x.shape[batch:axis]), x.shape[axis], -1)
     return blocks[np.arange(count)[:, None], :, indices.reshape(count, -1)].swapaxes(1, 2).reshape(sizes)
@@ -181,6 +183,7 @@ def where_shape(x: Fact) -> Shape:
 
 @kernel("Where", widens=True)
 def where(x: Array) -> Array:
+    require(x.ndim, "a scalar has no indices")
     return np.argwhere(x)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -79,7 +80,7 @@ def unpack_shape(x: Fact, *, num: int, axis: int) -> list[Shape]:
 def unpack(x: Array, *, num: int, axis: int) -> list[Array]:
     axis = axis_in(axis, x.ndim)
     require(x.shape[axis] == num, f"axis {axis} must have size {num}")
-    leading = (slice(None),) * axis
+    leading: tuple[Any, ...] = (slice(None),) * axis
     return [x[(*leading, index, ...)] for index in range(num)]
 
 
