@@ -16,14 +16,16 @@ from graphdef.shapes import SCALAR, UNKNOWN, Shape
 from graphdef.tensors import Array
 
 
-def _list_of(element_shape: Shape) -> Fact:
-    return Fact(SCALAR, handle=(element_shape,))
+def _list_of(declared: Shape, seen: Shape = UNKNOWN) -> Fact:
+    """A second shape behind the handle marks a list that does not itself know the rank of its elements."""
+    return Fact(SCALAR, handle=(seen, UNKNOWN) if seen and not declared else (declared.merge(seen),))
 
 
-def _also_holding(handle: Fact, element: Shape) -> Fact:
+def _also_holding(handle: Fact, element: Shape = UNKNOWN) -> Fact:
     """A list made from a tensor is taken to keep that tensor's row shape, until it is given another."""
     content = handle.content
-    return _list_of(content if content.is_compatible_with(element) else content.relax(element))
+    content = content if content.is_compatible_with(element) else content.relax(element)
+    return Fact(SCALAR, handle=(content, *(handle.handle or ())[1:]))
 
 
 def _element_shape(handle: Fact, requested: Fact) -> Shape:
@@ -50,7 +52,7 @@ def reserve(element_shape: Array, length: Array, *, element_dtype: DType) -> Ten
 
 @shape("TensorListFromTensor")
 def from_tensor_shape(tensor: Fact, element_shape: Fact) -> Fact:
-    return _list_of(element_shape.as_shape().merge(tensor.with_rank_at_least(1)[1:]))
+    return _list_of(element_shape.as_shape(), tensor.with_rank_at_least(1)[1:])
 
 
 @kernel("TensorListFromTensor")
@@ -63,7 +65,7 @@ def from_tensor(tensor: Array, element_shape: Array, *, element_dtype: DType) ->
 @shape("TensorListSplit")
 def split_shape(tensor: Fact, element_shape: Fact, lengths: Fact) -> Fact:
     lengths.with_rank(1)
-    return _list_of(element_shape.as_shape().merge(Shape([None]) + tensor.with_rank_at_least(1)[1:]))
+    return _list_of(element_shape.as_shape(), Shape([None]) + tensor.with_rank_at_least(1)[1:])
 
 
 @kernel("TensorListSplit")
@@ -133,7 +135,7 @@ def push_back_batch(handles: Array, tensor: Array, *, element_dtype: DType) -> A
 
 @shape("TensorListPopBack")
 def pop_back_shape(handle: Fact, element_shape: Fact) -> tuple[Fact, Shape]:
-    return _list_of(handle.content), handle.content
+    return _also_holding(handle), handle.content
 
 
 @kernel("TensorListPopBack")
@@ -167,7 +169,7 @@ def set_item(
 @shape("TensorListResize")
 def resize_shape(handle: Fact, length: Fact) -> Fact:
     length.with_rank(0)
-    return _list_of(handle.content)
+    return _also_holding(handle)
 
 
 @kernel("TensorListResize")
@@ -177,7 +179,7 @@ def resize(handle: Handle, length: Array) -> TensorList:
 
 @shape("TensorListConcatLists")
 def concat_lists_shape(first: Fact, second: Fact) -> Fact:
-    return Fact(first.shape.merge(second.shape), handle=(first.content.relax(second.content),))
+    return Fact(first.shape.merge(second.shape), handle=first.join(second).handle)
 
 
 @kernel("TensorListConcatLists")
@@ -208,8 +210,9 @@ def length_of(handle: Handle) -> int:
 
 @shape("TensorListElementShape")
 def element_shape_shape(handle: Fact) -> Shape:
-    """The list may have been declared with less than is known of its elements, so this could be the scalar -1."""
-    return UNKNOWN
+    """Without a declared rank, the result is the scalar -1."""
+    declared = handle.handle[-1] if handle.handle else UNKNOWN
+    return Shape([declared.rank]) if declared else UNKNOWN
 
 
 @kernel("TensorListElementShape")

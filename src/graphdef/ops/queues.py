@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 from graphdef.dtypes import DType
 from graphdef.errors import InvalidArgumentError, UnsupportedError, quoted
@@ -58,7 +59,8 @@ class Queue(Handle):
             sizes = [max((p.shape[axis] for p in parts), default=size or 0) for axis, size in enumerate(declared)]
             batches.append(zeros(Shape([len(parts), *sizes]), dtype))
             for row, part in enumerate(parts):
-                batches[-1][(row, *map(slice, part.shape), ...)] = part
+                corner: tuple[Any, ...] = (row, *map(slice, part.shape), ...)
+                batches[-1][corner] = part
         return batches
 
 

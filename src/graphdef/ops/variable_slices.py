@@ -9,6 +9,7 @@ import numpy as np
 
 from graphdef.dtypes import DType
 from graphdef.ops._state import held, require_dtype, variable_shape
+from graphdef.ops.slicing import strided_index
 from graphdef.ops.variables import read
 from graphdef.rules import Fact, kernel, shape
 from graphdef.rules.dims import require
@@ -16,8 +17,13 @@ from graphdef.rules.values import Handle, Variable
 from graphdef.shapes import UNKNOWN, Shape
 from graphdef.tensors import Array
 
-Index = tuple[Array, ...]
+Index = tuple[Any, ...]
 Combine = Callable[[Array, Index, Array], None]
+
+
+def _as_array(index: Index) -> Index:
+    """With it NumPy picks an array, even of one element."""
+    return *index, ...
 
 
 def _inside(index: Index, sizes: tuple[int, ...]) -> Array:
@@ -46,7 +52,7 @@ def gather(resource: Handle, indices: Array, *, batch_dims: int, dtype: DType) -
     require(0 <= batch_dims < params.ndim, f"the variable's rank must be more than batch_dims, {batch_dims}")
     require(params.shape[:batch_dims] == indices.shape[:batch_dims], "the batch sizes must be the variable's")
     _require_inside((indices,), params.shape[batch_dims:])
-    return params[(*np.indices(indices.shape, sparse=True)[:batch_dims], indices, ...)]
+    return params[_as_array((*np.indices(indices.shape, sparse=True)[:batch_dims], indices))]
 
 
 @shape("ResourceGatherNd")
@@ -60,7 +66,7 @@ def gather_nd(resource: Handle, indices: Array, *, dtype: DType) -> Array:
     params = read(resource, dtype=dtype)
     index = _nd_index(indices, params.ndim)
     _require_inside(index[1:], params.shape)
-    return params[np.newaxis][(*index, ...)]
+    return params[np.newaxis][_as_array(index)]
 
 
 def _update(target: Handle, updates: Array, change: Callable[[Array], None]) -> Variable:
@@ -75,7 +81,7 @@ def _update(target: Handle, updates: Array, change: Callable[[Array], None]) -> 
 
 
 def _replace_at(value: Array, index: Index, updates: Array) -> None:
-    value[(*index, ...)] = updates
+    value[_as_array(index)] = updates
 
 
 def _divide_at(value: Array, index: Index, divisors: Array) -> None:
@@ -174,18 +180,10 @@ def strided_assign(
     shrink_axis_mask: int,
 ) -> Variable:
     require(begin.ndim == 1 and begin.shape == end.shape == strides.shape, "begin, end and strides must be alike")
-    index: list[Any] = []
-    for axis, (start, stop, step) in enumerate(zip(begin.tolist(), end.tolist(), strides.tolist())):
-        if ellipsis_mask >> axis & 1:
-            index.append(...)
-        elif new_axis_mask >> axis & 1:
-            index.append(None)
-        elif shrink_axis_mask >> axis & 1:
-            index.append(start)
-        else:
-            index.append(slice(None if begin_mask >> axis & 1 else start, None if end_mask >> axis & 1 else stop, step))
+    masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
+    index = strided_index(begin.tolist(), end.tolist(), strides.tolist(), masks)
 
     def change(value: Array) -> None:
-        value[tuple(index if ... in index else [*index, ...])] = updates
+        value[tuple(index)] = updates
 
     return _update(target, updates, change)
