@@ -36,6 +36,12 @@ def mobilenet_v2():
     return _cached("mobilenet_v2", _write_keras_model, "MobileNetV2")
 
 
+def image():
+    import numpy as np
+
+    return np.random.default_rng(0).uniform(0, 1, (1, 224, 224, 3)).astype(np.float32)
+
+
 def _cached(name, write, *arguments):
     path = CACHE / name
     if not path.exists():

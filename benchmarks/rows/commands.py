@@ -4,6 +4,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
+import graphdef as gd
 from benchmarks import fixtures
 from benchmarks.measure import command_cost
 from benchmarks.registry import Faster, Row, benchmark
@@ -35,3 +38,27 @@ def freeze(scale):
         ours = command_cost(BIN / "graphdef", "freeze", model, f"{folder}/ours.pb", "--force")
         peer = command_cost(sys.executable, "-c", TENSORFLOW_FREEZE, model, f"{folder}/peer.pb")
     yield Row("freeze ResNet-50", ours.seconds, "convert_variables_to_constants_v2", peer.seconds, Faster(10))
+
+
+TENSORFLOW_RUN = """
+import sys
+import numpy as np
+import tensorflow as tf
+tf.compat.v1.disable_eager_execution()
+tf.import_graph_def(tf.compat.v1.GraphDef.FromString(open(sys.argv[1], "rb").read()), name="")
+config = tf.compat.v1.ConfigProto()
+config.graph_options.rewrite_options.disable_meta_optimizer = True
+result = tf.compat.v1.Session(config=config).run("output_0:0", {"image:0": np.load(sys.argv[2])})
+np.savez(sys.argv[3], output_0=result)
+"""
+
+
+@benchmark
+def run(scale):
+    with tempfile.TemporaryDirectory() as folder:
+        model, image, result = (Path(folder, name) for name in ("frozen.pb", "image.npy", "result.npz"))
+        gd.freeze(gd.load(fixtures.resnet50())).save(model)
+        np.save(image, fixtures.image())
+        ours = command_cost(BIN / "graphdef", "run", model, "--feed", f"image={image}", "--save", result, "--force")
+        peer = command_cost(sys.executable, "-c", TENSORFLOW_RUN, model, image, result)
+    yield Row("run frozen ResNet-50 once", ours.seconds, "import and Session.run", peer.seconds, Faster(5))

@@ -49,6 +49,7 @@ from graphdef.errors import (
     LimitError,
     NotFoundError,
     UnsupportedError,
+    VerificationError,
 )
 from graphdef.ir.building import make_node_def
 from graphdef.ir.edge import Edge
@@ -69,12 +70,17 @@ from graphdef.schema.registry import OpRegistry
 from graphdef.shapes import Shape
 
 if TYPE_CHECKING:
-    from graphdef import rules
+    from graphdef import rewrite, rules
     from graphdef.inference.api import infer_shapes
     from graphdef.passes.extract import extract
     from graphdef.passes.freeze import freeze
+    from graphdef.passes.merge import merge
+    from graphdef.passes.metering import OptimizeReport
+    from graphdef.passes.optimize import optimize
+    from graphdef.passes.resizing import set_input_shapes
     from graphdef.reports.check import check
     from graphdef.reports.info import info
+    from graphdef.rewrite.importing import copy_subgraph, import_graph
     from graphdef.rewrite.inlining import inline_calls
     from graphdef.session.session import Session
 
@@ -82,6 +88,12 @@ if TYPE_CHECKING:
 _LAZY = {
     "Session": "session.session",
     "infer_shapes": "inference.api",
+    "OptimizeReport": "passes.metering",
+    "copy_subgraph": "rewrite.importing",
+    "import_graph": "rewrite.importing",
+    "merge": "passes.merge",
+    "optimize": "passes.optimize",
+    "set_input_shapes": "passes.resizing",
     "check": "reports.check",
     "extract": "passes.extract",
     "freeze": "passes.freeze",
@@ -91,8 +103,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "rules":
-        return importlib.import_module("graphdef.rules")
+    if name in ("rewrite", "rules"):
+        return importlib.import_module(f"graphdef.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'graphdef' has no attribute {name!r}")
     return getattr(importlib.import_module(f"graphdef.{_LAZY[name]}"), name)
@@ -123,18 +135,21 @@ __all__ = [
     "Node",
     "NotFoundError",
     "OpRegistry",
+    "OptimizeReport",
     "Output",
     "Problem",
     "Session",
     "Shape",
     "Signature",
     "UnsupportedError",
+    "VerificationError",
     "as_dtype",
     "bfloat16",
     "bool",
     "check",
     "complex64",
     "complex128",
+    "copy_subgraph",
     "extract",
     "float4_e2m1fn",
     "float8_e4m3b11fnuz",
@@ -146,6 +161,7 @@ __all__ = [
     "float32",
     "float64",
     "freeze",
+    "import_graph",
     "infer_shapes",
     "info",
     "inline_calls",
@@ -158,6 +174,8 @@ __all__ = [
     "load",
     "make_function",
     "make_node_def",
+    "merge",
+    "optimize",
     "proto",
     "qint8",
     "qint16",
@@ -165,7 +183,9 @@ __all__ = [
     "quint8",
     "quint16",
     "resource",
+    "rewrite",
     "rules",
+    "set_input_shapes",
     "string",
     "uint2",
     "uint4",

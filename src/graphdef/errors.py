@@ -36,6 +36,10 @@ class LimitError(GraphError):
     """The work would exceed a limit on size, depth or time."""
 
 
+class VerificationError(GraphError):
+    """A rewritten model does not give the results of its original."""
+
+
 class GraphWarning(UserWarning):
     """The work was done, but something about it needs a look."""
 

@@ -98,3 +98,13 @@ def print_json(document: object) -> None:
 def feeds(function: F) -> F:
     help = "Input values: an .npz file of arrays named by key, KEY=FILE.npy, KEY=JSON, or KEY=@FILE for raw bytes."
     return click.option("--feed", "feeds", metavar="FEED", multiple=True, help=help)(function)
+
+
+def bindings(function: F) -> F:
+    help = "Give an input a fixed value, written as for --feed: is_training=false."
+    return click.option("--bind", metavar="KEY=VALUE", multiple=True, help=help)(function)
+
+
+def verification(function: F) -> F:
+    help = "Do not run the result against the original."
+    return _apply(function, feeds, click.option("--no-verify", "verify", flag_value=False, default=True, help=help))

@@ -75,12 +75,17 @@ def extract(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_jso
 
 @click.command()
 @options.source_and_destination
+@options.bindings
 @options.computation
 @options.as_json
 def freeze(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json: bool, **choice: Any) -> None:
     """Inline functions and turn variables into constants."""
     from graphdef.passes.freeze import freeze
 
+    if bound := choice.pop("bind"):
+        from graphdef.session.computation import read_feeds
+
+        choice["bind"] = read_feeds(bound)
     write_computation(freeze(open_for(src, dest, force, tags, checkpoint), **choice), dest, force, as_json)
 
 
@@ -91,6 +96,7 @@ def freeze(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json
 @options.pairs("--rename-key", "OLD=NEW", "Rename a key, in --signature or in every signature that has it.")
 @click.option("--add-signature", metavar="NAME", help="Add a signature of --inputs and --outputs, each KEY=TENSOR.")
 @options.name_list("--drop-signature", "NAME", "Remove a signature.")
+@options.input_shapes
 @click.option("--clear-devices", is_flag=True, help="Remove every device placement.")
 @click.option("--set-device", metavar="[PATTERN=]DEVICE", multiple=True, help="Place all nodes, or those that match.")
 @click.option("--strip-default-attrs", is_flag=True, help="Leave out attributes that are at their default.")
@@ -117,6 +123,10 @@ def edit(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json: 
         edit.add_signature(model, flags["add_signature"], flags["signature"], flags["inputs"], flags["outputs"])
     for name in flags["drop_signature"] or ():
         del model.signatures[name]
+    if flags["input_shapes"]:
+        from graphdef.passes.resizing import set_input_shapes
+
+        model = set_input_shapes(model, flags["input_shapes"], signature=flags["signature"])
     if flags["clear_devices"]:
         edit.set_devices(model, "")
     for setting in flags["set_device"]:

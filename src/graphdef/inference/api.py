@@ -64,5 +64,5 @@ def shape_problems(graph: Graph) -> list[Problem]:
     if not problems:
         return []
     refused = [p for p in Inferrer(like_importer=True).infer(graph).problems if p.severity == "error"]
-    nodes = {problem.node for problem in refused}
-    return refused + [replace(p, severity="warning") for p in problems if p.function or p.node not in nodes]
+    places = {(problem.function, problem.node) for problem in refused}
+    return refused + [replace(p, severity="warning") for p in problems if (p.function, p.node) not in places]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from graphdef.errors import GraphError, InvalidArgumentError, quoted
 from graphdef.inference.values import with_values
 from graphdef.ir import kinds
 from graphdef.ir.attr_checks import OUTPUT_SHAPES
-from graphdef.ir.function import Function, callee
+from graphdef.ir.function import Function, callee, is_call
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
@@ -38,7 +38,7 @@ class Inferrer:
     uses_hints: bool = True
     """Whether to believe the `_output_shapes` that nodes have recorded."""
     like_importer: bool = False
-    """Stop where TensorFlow's importer does: at calls, and at the back edges of loops."""
+    """Stop where TensorFlow's importer does: at If, Case and While, and at the back edges of loops."""
     _bound: dict[Ports, Bound | None] = field(default_factory=dict)
     _calls: dict[tuple[Any, ...], tuple[list[Fact], list[Problem]]] = field(default_factory=dict)
     _stack: list[Function] = field(default_factory=list)
@@ -58,7 +58,7 @@ class Inferrer:
         if key not in self._calls:
             unknown = [Fact(dtype=result.dtype) for result in function.results]
             is_too_much = len(self._stack) >= MAX_CALL_DEPTH or self._nodes_in_calls > _MAX_NODES_IN_CALLS
-            if self.like_importer or is_too_much or function in self._stack:
+            if is_too_much or function in self._stack:
                 return unknown, []
             if len(arguments) != len(function.arguments):
                 raise InvalidArgumentError(f"{quoted(function.name)} takes {len(function.arguments)} arguments")
@@ -162,7 +162,7 @@ class Facts:
                 facts.append(result)
         except (GraphError, ValueError, IndexError, TypeError, ArithmeticError) as error:
             shapes = ", ".join(str(fact.shape) for fact in inputs[:12])
-            is_conflict = isinstance(error, InvalidArgumentError) and not self._inferrer._stack
+            is_conflict = isinstance(error, InvalidArgumentError)
             message = f"{node.op} cannot take inputs of shapes {shapes}: {error}" if inputs else f"{error}"
             self._report(node, message, is_conflict)
             return None
@@ -224,7 +224,11 @@ class _Context:
         return self.facts._inferrer.uses_hints
 
     def call(self, function: Function, arguments: Sequence[Fact]) -> list[Fact]:
+        always_runs = is_call(self.node)
+        if self.facts._inferrer.like_importer and not always_runs:
+            return [Fact(dtype=result.dtype) for result in function.results]
         results, problems = self.facts._inferrer.call(function, arguments)
         if problems:
+            problems = problems if always_runs else [replace(problem, severity="warning") for problem in problems]
             self.facts._problems.setdefault(self.node, []).extend(problems)
         return results

@@ -41,7 +41,7 @@ def add_op(
     An input is an Output, a node with one output, or a Python or NumPy value, which becomes a constant.
     Inputs come in one flat list, or with a nested list for each argument of the op that is a list.
     """
-    name = graph.unique_name(as_valid_name(op)) if name is None else name
+    name = graph.unique_name(graph._scope + as_valid_name(op)) if name is None else graph._scope + name
     graph._check_new_name(name)
     control_inputs = list(control_inputs)
     for source in control_inputs:
@@ -163,7 +163,8 @@ def _make_constants(graph: Graph, owner: str, sources: list[Output | _Literal], 
     tensors = []
     for slot, source in enumerate(sources):
         if isinstance(source, _Literal):
-            source = constant(graph, source.value, source.dtype, name=graph.unique_name(f"{owner}/input_{slot}"))
+            with graph.name_scope(None):
+                source = constant(graph, source.value, source.dtype, name=graph.unique_name(f"{owner}/input_{slot}"))
             if anchor:
                 graph.add_control_edge(anchor, source.node)
         tensors.append(source)

@@ -59,6 +59,9 @@ class Body:
 
     # As a listener of its graph
 
+    def referenced(self) -> list[Node]:
+        return list(self.control_results.values())
+
     def renamed(self, node: Node, old_name: str) -> None:
         pass
 

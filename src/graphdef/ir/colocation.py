@@ -30,6 +30,11 @@ def set_colocation(node: Node, names: Iterable[str]) -> None:
         del node.attrs[ATTR]
 
 
+def hand_over(old: Node, new: Node) -> None:
+    """Colocate with `new` the nodes that are colocated with `old`."""
+    old.graph._colocation_index().redirect(old.name, new.name)
+
+
 class ColocationIndex:
     """Who is colocated with whom, so that a rename or a removal need not scan the graph."""
 

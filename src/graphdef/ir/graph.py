@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol
 
 from graphdef.errors import InvalidArgumentError, NotFoundError, did_you_mean, quoted
@@ -26,6 +27,7 @@ _REVISION_WHEN_READ = 1  # for the edge from the source to the sink
 class Listener(Protocol):
     """Something outside the graph that refers into it, and follows its edits."""
 
+    def referenced(self) -> list[Node]: ...
     def renamed(self, node: Node, old_name: str) -> None: ...
     def removed(self, node: Node) -> None: ...
     def replaced(self, old: Output, new: Output) -> None: ...
@@ -50,6 +52,8 @@ class Graph:
         self._by_name: dict[str, Node] = {}
         self._awaited: dict[str, list[Node]] = {}  # names that dangling inputs mention
         self._last_suffix: dict[str, int] = {}
+        self._scope = ""
+        self._first_changeable_id = 0
         self._colocation: ColocationIndex | None = None
         self._saw_control_flow: bool | None = None
         self.source, self.sink = (
@@ -230,6 +234,8 @@ class Graph:
         self.check_node(node)
         if not node.is_op:
             raise InvalidArgumentError(f"The source and the sink cannot be {action}")
+        if action != "copied":
+            self._check_changeable(node)
 
     def _may_have_control_flow(self) -> bool:
         """False only if there is no TensorFlow 1 branch or loop. It scans the graph once."""
@@ -253,6 +259,19 @@ class Graph:
     def unique_name(self, name: str) -> str:
         """`name` itself if it is free."""
         return name if self.is_free(name) else self.new_name(name)
+
+    @contextmanager
+    def name_scope(self, name: str | None) -> Iterator[str]:
+        """Inside it, `add_op` puts `name/` before the names of new nodes. Scopes nest, and None leaves them all."""
+        outer = self._scope
+        scope = "" if name is None else f"{outer}{name.rstrip('/')}/"
+        if scope:
+            check_name(scope)
+        self._scope = scope
+        try:
+            yield scope
+        finally:
+            self._scope = outer
 
     def _check_new_name(self, name: str) -> None:
         check_name(name)
@@ -294,6 +313,19 @@ class Graph:
 
     # Nodes
 
+    @contextmanager
+    def only_adding(self) -> Iterator[None]:
+        """Inside it, the nodes that exist now cannot be changed, so removing the new ones undoes everything."""
+        outer, self._first_changeable_id = self._first_changeable_id, len(self._nodes)
+        try:
+            yield
+        finally:
+            self._first_changeable_id = outer
+
+    def _check_changeable(self, node: Node) -> None:
+        if node.id < self._first_changeable_id:
+            raise InvalidArgumentError(f"Only new nodes may be changed here, and {node} is not one")
+
     def add_node(self, node_def: object) -> Node:
         """Add a copy of a NodeDef, without wiring the inputs that it names."""
         proto = binary.own(NodeDef, node_def)
@@ -310,6 +342,7 @@ class Graph:
         return node
 
     def _set_proto(self, node: Node, proto: NodeDef) -> None:
+        self._check_changeable(node)
         node._proto, node._op, node._ports = proto, proto.op, None
         self.revision += 1
         if node._op in kinds.CONTROL_FLOW:
@@ -353,6 +386,7 @@ class Graph:
         return self._connect(src, src_output, dst, dst_input)
 
     def _connect(self, src: Node, src_output: int, dst: Node, dst_input: int) -> Edge:
+        self._check_changeable(dst)
         edge = Edge(len(self._edges), src, src_output, dst, dst_input)
         self._edges.append(edge)
         self._num_edges += 1
@@ -369,6 +403,7 @@ class Graph:
     def remove_edge(self, edge: Edge) -> None:
         if not isinstance(edge, Edge) or edge.id >= len(self._edges) or self._edges[edge.id] is not edge:
             raise InvalidArgumentError(f"{edge!r} is not an edge of this graph")
+        self._check_changeable(edge.dst)
         self._edges[edge.id] = None
         self._num_edges -= 1
         edge.src.out_edges = without_edge(edge.src.out_edges, edge)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from graphdef import dtypes
 from graphdef.dtypes import DType
 from graphdef.errors import InvalidArgumentError, printable, quoted
+from graphdef.ir.operators import Operators
 
 if TYPE_CHECKING:
     from graphdef.ir.edge import Edge
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from graphdef.ir.node import Node
 
 
-class Output:
+class Output(Operators):
     """A tensor of a graph. There is one object for each, so it serves as a dictionary key."""
 
     __slots__ = ("index", "node")

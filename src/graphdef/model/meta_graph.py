@@ -165,6 +165,10 @@ class MetaGraph:
             self._references = References(self._proto)
         return self._references
 
+    def referenced(self) -> list[Node]:
+        names = {parse_input(name)[0] for entry in self.references.entries for name in entry.names()}
+        return list(filter(None, map(self.graph.find, sorted(names))))
+
     def renamed(self, node: Node, old_name: str) -> None:
         self.references.rename(old_name, node.name)
 

@@ -61,7 +61,7 @@ class TensorList(Handle):
 
     def stacked(self, elements: Sequence[Any], requested: Shape) -> Array:
         shape = self.shape_among(elements, requested)
-        result = zeros([len(elements)] + shape, self.dtype)  # noqa: RUF005 (the rank may be unknown)
+        result = zeros([len(elements)] + shape, self.dtype)
         for row, element in enumerate(elements):
             if element is not None:
                 require(element.shape == shape.dims, f"an element has shape {Shape(element.shape)}, not {shape}")

@@ -7,9 +7,13 @@ y = StatefulPartitionedCall(x, w, f=@dense)    ->    w = Const()
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from graphdef.errors import NotFoundError, UnsupportedError, listed
 from graphdef.ir import kinds
 from graphdef.ir.editing import bypass_obstacle
+from graphdef.ir.effects import Effect, Effects
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import is_valid_name
 from graphdef.ir.node import Node
@@ -28,13 +32,24 @@ from graphdef.shapes import Shape
 
 
 def freeze(
-    model: Model, *, signature: str | None = None, inputs: TensorSpec = None, outputs: TensorSpec = None
+    model: Model,
+    *,
+    signature: str | None = None,
+    inputs: TensorSpec = None,
+    outputs: TensorSpec = None,
+    bind: Mapping[str, Any] | None = None,
 ) -> Model:
     """A new model of one computation, with no calls and no variables. Tables keep their initialisers and assets.
 
-    Inputs and outputs are named after the signature's keys, where those are free.
+    Inputs and outputs are named after the signature's keys, where those are free. `bind` gives inputs fixed values,
+    which may leave a write to a variable in a branch that is never taken.
     """
     part = inlined(model, signature, inputs, outputs)
+    if bind or Effect.WRITES in Effects(part.graph.library).of_all(part.needed()):
+        from graphdef.passes import binding  # most models have no use for the rewriting machinery
+
+        binding.bind(part, bind or {})
+        binding.drop_dead_writes(part)
     freeze_variables(part)
     name_after_keys(part)
     return part.to_model()

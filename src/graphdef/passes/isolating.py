@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graphdef.ir.function import is_call
 from graphdef.ir.graph import Graph
@@ -41,6 +41,34 @@ class Part:
     ends: Signature
     init: list[Node]
     assets: dict[Node, str]
+    inputs_are_stated: bool
+    """Whether a signature or the user has said what the inputs are, so that optional ones are not among them."""
+
+    def __post_init__(self) -> None:
+        self.graph.listeners.append(self)
+
+    def referenced(self) -> list[Node]:
+        return [*(tensor.node for tensor in self.tensors), *self.init, *(node for node in self.assets if node.is_alive)]
+
+    def replaced(self, old: Output, new: Output) -> None:
+        self.ends.outputs.update({key: new for key, tensor in self.ends.outputs.items() if tensor is old})
+
+    def renamed(self, node: Node, old_name: str) -> None:
+        pass
+
+    def removed(self, node: Node) -> None:
+        pass
+
+    def copy(self) -> Part:
+        graph = self.graph.copy()
+        inputs, outputs = ({k: graph.tensor(name) for k, name in side.items()} for side in self.ends.names().values())
+        return replace(
+            self,
+            graph=graph,
+            ends=Signature(inputs, outputs, self.ends.method_name),
+            init=[graph[node.name] for node in self.init if node.is_alive],
+            assets={graph[node.name]: filename for node, filename in self.assets.items() if node.is_alive},
+        )
 
     @property
     def tensors(self) -> list[Output]:
@@ -87,7 +115,8 @@ def isolate(model: Model, signature: str | None, inputs: TensorSpec, outputs: Te
     problems = node_problems(graph, dict.fromkeys([*needed, *graph.ancestors(init)]), given=given)
     refuse_errors(problem for problem in problems if problem.code not in ("unknown-op", "colocation"))
     ends = cut(graph, ends, init)
-    return Part(model, model.bindings(), graph, (not outputs and name) or DEFAULT_SIGNATURE, ends, init, assets)
+    signature_name = (not outputs and name) or DEFAULT_SIGNATURE
+    return Part(model, model.bindings(), graph, signature_name, ends, init, assets, bool(inputs or name))
 
 
 def _look_inside(meta: MetaGraph, signature: str | None, names: list[str]) -> None:

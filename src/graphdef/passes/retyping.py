@@ -105,7 +105,8 @@ class Retyper:
             raise UnsupportedError(
                 f"Cannot freeze variable {quoted(variable.name)}: the outputs depend on {node}, which "
                 + ("writes to it" if writes else "needs it as a variable")
-                + ". Choose other --outputs, or keep it a variable by extracting to a SavedModel"
+                + ". Switch its branch off with --bind, choose other --outputs, "
+                "or keep it a variable by extracting to a SavedModel"
             )
 
     def _visit_while(self, node: Node, given: dict[int, Frozen]) -> dict[int, Frozen]:

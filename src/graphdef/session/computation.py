@@ -38,7 +38,7 @@ def read_feeds(specs: Iterable[str]) -> dict[str, Any]:
             feeds[key] = load_arrays(Path(text))
         else:
             try:
-                feeds[key] = json.loads(text)
+                feeds[key] = json.loads(text.lower() if text in ("True", "False") else text)
             except (ValueError, RecursionError):
                 raise InvalidArgumentError(
                     f"The value for {quoted(key)} is not JSON, an .npy file or @file; a string needs double quotes"

@@ -27,12 +27,16 @@ def conform_feeds(feeds: Mapping[Output, Any], shape_of: Callable[[Output], Shap
     return values, faults
 
 
-def _conform(tensor: Output, value: Any, shape: Shape) -> Any:
-    dtype = tensor.dtype
-    array = tensors.as_array(value, dtype.base if dtype.is_known else None)
+def as_fed(tensor: Output, value: Any, shape: Shape) -> tensors.Array:
+    array = tensors.as_array(value, tensor.dtype.base if tensor.dtype.is_known else None)
     if not shape.is_compatible_with(array.shape):
         raise InvalidArgumentError(f"its shape is {Shape(array.shape)}, but must be {shape}")
-    return Variable(tensor.name, dtype.base, value=array) if dtype.is_ref else read_only(array)
+    return array
+
+
+def _conform(tensor: Output, value: Any, shape: Shape) -> Any:
+    array = as_fed(tensor, value, shape)
+    return Variable(tensor.name, tensor.dtype.base, value=array) if tensor.dtype.is_ref else read_only(array)
 
 
 def declared(tensor: Output) -> Shape | None:

@@ -1,0 +1,30 @@
+"""Write docs/ops.md, the table of which rules each op has."""
+
+from pathlib import Path
+
+from graphdef.ir import kinds
+from graphdef.rules import tables
+
+PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
+
+
+def columns():
+    """The engines themselves handle Switch, Merge and the nodes of loop frames."""
+    return {
+        "Shape": {*tables.SHAPES.ops(), *kinds.MERGE},
+        "Kernel": {*tables.KERNELS.ops(), *kinds.CONTROL_FLOW},
+    }
+
+
+def page():
+    rules = columns()
+    counts = ", ".join(f"{kind.lower()} {len(ops)}" for kind, ops in rules.items())
+    lines = ["# Ops", "", f"The rules that each op has: {counts}. `scripts/write_op_table.py` writes this page.", ""]
+    lines += [f"| Op | {' | '.join(rules)} |", "|---" * (len(rules) + 1) + "|"]
+    for op in sorted(set().union(*rules.values())):
+        lines.append(f"| `{op}` | {' | '.join('yes' if op in ops else '' for ops in rules.values())} |")
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

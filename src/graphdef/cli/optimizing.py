@@ -1,0 +1,95 @@
+"""The commands that rewrite a computation."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from graphdef.cli import options
+from graphdef.cli.rewriting import open_for, write_computation
+from graphdef.model.loading import load
+from graphdef.reports.layout import table
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], object]]:
+    """A spinner with the last step, on a terminal only."""
+    if not sys.stderr.isatty():
+        yield lambda step: None
+        return
+    from rich.console import Console
+
+    with Console(stderr=True).status("working") as status:
+        yield status.update
+
+
+def _list_passes(context: click.Context, _parameter: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        from graphdef.passes.pipeline import PASSES
+
+        rows = ([p.name, p.summary + ("" if p.is_default else " (on request)")] for p in PASSES.values())
+        click.echo("\n".join(line[2:] for line in table(rows)))
+        context.exit()
+
+
+@click.command()
+@options.source_and_destination
+@options.bindings
+@click.option("--strip-training", is_flag=True, help="Remove dropout, asserts and debug ops.")
+@click.option("--nhwc", is_flag=True, help="Turn NCHW ops into NHWC.")
+@click.option("--weights", type=click.Choice(["float16", "int8"]), help="Store weights in fewer bits.")
+@click.option("--exact", is_flag=True, help="Leave out what changes rounding: folding into weights.")
+@options.name_list("--passes", "PASS,...", "Run only these passes, after freezing.")
+@options.name_list("--skip", "PASS,...", "Leave out these passes.")
+@click.option(
+    "--list-passes", is_flag=True, is_eager=True, expose_value=False, callback=_list_passes, help="List them."
+)
+@options.verification
+@options.computation
+@options.as_json
+def optimize(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json: bool, **flags: Any) -> None:
+    """Freeze and simplify a model, and check that its results stay the same."""
+    from graphdef.passes.metering import OptimizeReport
+    from graphdef.passes.optimize import optimize
+    from graphdef.reports.optimized import describe_optimized, format_optimized
+    from graphdef.session.computation import read_feeds
+
+    model, report = open_for(src, dest, force, tags, checkpoint), OptimizeReport()
+    flags |= {
+        "bind": read_feeds(flags["bind"]),
+        "feeds": read_feeds(flags["feeds"]) or None,
+        "skip": flags["skip"] or (),
+    }
+    with progress() as show:
+        result = optimize(model, report=report, progress=show, **flags)
+    if not as_json:
+        click.echo(format_optimized(report))
+    write_computation(result, dest, force, as_json, **describe_optimized(report))
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@click.argument("dest")
+@click.option("--force", is_flag=True, help="Replace DEST if it exists.")
+@options.pairs(
+    "--connect", "OUTPUT=INPUT", "Feed an output of A to an input of B. Default: the only pair, or equal keys."
+)
+@click.option("--prefix-a", default="", metavar="SCOPE", help="A name scope for the nodes of A.")
+@click.option("--prefix-b", default="", metavar="SCOPE", help="A name scope for the nodes of B.")
+@options.as_json
+def merge(
+    a: str, b: str, dest: str, force: bool, connect: list[tuple[str, str]], prefix_a: str, prefix_b: str, as_json: bool
+) -> None:
+    """Join two models, frozen, so that outputs of A feed inputs of B."""
+    from graphdef.passes.merge import merge
+
+    merged = merge(open_for(a, dest, force, None, None), load(b), connect or None, prefixes=(prefix_a, prefix_b))
+    write_computation(merged, dest, force, as_json)
+
+
+COMMANDS = [optimize, merge]

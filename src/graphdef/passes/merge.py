@@ -1,0 +1,119 @@
+"""Join two models: outputs of the first feed inputs of the second."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from graphdef.errors import InvalidArgumentError, NotFoundError, listed, quoted
+from graphdef.inference.api import shape_problems
+from graphdef.inference.engine import Inferrer
+from graphdef.ir.graph import Graph
+from graphdef.ir.names import parse_input
+from graphdef.ir.output import Output
+from graphdef.ir.placeholders import declared_shape
+from graphdef.ir.problems import refuse_errors
+from graphdef.model.model import Model
+from graphdef.model.selection import select
+from graphdef.model.signatures import DEFAULT_SIGNATURE, Signature
+from graphdef.passes.cutting import prune
+from graphdef.passes.freeze import freeze
+from graphdef.rewrite.importing import Imported, import_graph, removed_since
+from graphdef.schema import release
+
+
+def merge(
+    first: Model,
+    second: Model,
+    connect: Mapping[str, str] | Iterable[tuple[str, str]] | None = None,
+    *,
+    prefixes: tuple[str, str] = ("", ""),
+) -> Model:
+    """A new, frozen model with the inputs of `first`, the outputs of `second`, and whatever is left unconnected.
+
+    `connect` maps outputs of `first` to inputs of `second`, by key or by tensor name. By default, one output goes
+    to one input, or else those with equal keys are joined. Names in `second` give way where they clash.
+    """
+    named = list(connect.items() if isinstance(connect, Mapping) else connect or ())
+    head, tail = _frozen(first, [output for output, _ in named]), freeze(second)
+    (head_ends,), (tail_ends,) = head.signatures.values(), tail.signatures.values()
+    pairs = [
+        (_port(head_ends.outputs, output, "first", "output"), _port(tail_ends.inputs, input, "second", "input"))
+        for output, input in named or _obvious_connections(head_ends, tail_ends).items()
+    ]
+    facts = Inferrer().infer(head.graph)
+    for output, input in pairs:
+        if not facts.of(output).shape.is_compatible_with(declared_shape(input.node)):
+            raise InvalidArgumentError(
+                f"{quoted(output.name)} has the shape {facts.of(output).shape}, "
+                f"but {quoted(input.name)} takes {declared_shape(input.node)}"
+            )
+
+    graph = Graph(head.graph.ops.copy())
+    limits = [version - 1 for model in (head, tail) if (version := removed_since(model.graph))]
+    graph.versions.producer = min([release.GRAPH_VERSION, *limits])
+    front = import_graph(graph, head.graph, prefix=prefixes[0])
+    wiring = {input.name: front.tensor(output.name) for output, input in pairs}
+    back = import_graph(graph, tail.graph, prefix=prefixes[1], input_map=wiring)
+
+    joined = {tensor for pair in pairs for tensor in pair}
+    ends = Signature(
+        _ports((front, head_ends.inputs, set()), (back, tail_ends.inputs, joined)),
+        _ports((back, tail_ends.outputs, set()), (front, head_ends.outputs, joined)),
+    )
+    init = [part.nodes[node.name] for model, part in ((head, front), (tail, back)) for node in model.meta.init_ops]
+    prune(graph, [*ends.inputs.values(), *ends.outputs.values(), *init])
+    refuse_errors(shape_problems(graph))
+
+    if head.meta.assets and tail.meta.assets and head.origin.assets_folder != tail.origin.assets_folder:
+        raise InvalidArgumentError("Both models have assets; freeze them into one folder's .pb files, or merge by hand")
+    result = (head if head.meta.assets else tail).derived(graph)
+    result.signatures[DEFAULT_SIGNATURE] = ends
+    for model, part in ((head, front), (tail, back)):
+        for name, filename in model.meta.assets.items():
+            result.meta.add_asset(part.tensor(name), filename)
+    if init:
+        for node in init:
+            graph.rename(node, graph.new_name("init_tables"))
+        result.meta.set_init_op(graph.add_op("NoOp", name=graph.unique_name("init_all_tables"), control_inputs=init))
+    return result
+
+
+def _frozen(model: Model, wanted: list[str]) -> Model:
+    """An output to connect may be any tensor, not only one of the usual outputs."""
+    usual = select(model.meta).outputs
+    names = {tensor.name for tensor in usual.values()}
+    are_usual = all(name in usual or "{}:{}".format(*parse_input(name)) in names for name in wanted)
+    return freeze(model) if are_usual else freeze(model, outputs=wanted)
+
+
+def _obvious_connections(head: Signature, tail: Signature) -> dict[str, str]:
+    if len(head.outputs) == len(tail.inputs) == 1:
+        return dict(zip(head.outputs, tail.inputs))
+    if shared := [key for key in head.outputs if key in tail.inputs]:
+        return dict(zip(shared, shared))
+    raise InvalidArgumentError(
+        f"Say what to join with --connect OUTPUT=INPUT: the outputs are {listed(head.outputs)}, "
+        f"and the inputs are {listed(tail.inputs)}"
+    )
+
+
+def _port(ports: Mapping[str, Output], name: str, model: str, side: str) -> Output:
+    by_name = {(tensor.node.name, tensor.index): tensor for tensor in ports.values()}
+    tensor = ports[name] if name in ports else by_name.get(parse_input(name))
+    if tensor is None:
+        raise NotFoundError(f"The {model} model has no {side} {quoted(name)}; it has {listed(ports)}")
+    return tensor
+
+
+def _ports(*sides: tuple[Imported, Mapping[str, Output], set[Output]]) -> dict[str, Output]:
+    """A key that is a tensor's name follows the tensor. One that is taken gets a suffix."""
+    ports: dict[str, Output] = {}
+    for part, tensors, left_out in sides:
+        for key, tensor in tensors.items():
+            if tensor not in left_out:
+                new = part.tensor(tensor.name)
+                key = new.name if key == tensor.name else key
+                while key in ports:
+                    key += "_1"
+                ports[key] = new
+    return ports

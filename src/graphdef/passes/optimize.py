@@ -1,0 +1,150 @@
+"""Freeze a model, simplify it, and check that its results are what they were."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from graphdef.errors import GraphWarning, InvalidArgumentError, VerificationError, listed, quoted
+from graphdef.ir import kinds
+from graphdef.ir.attr_checks import OUTPUT_SHAPES
+from graphdef.ir.graph import Graph
+from graphdef.ir.placeholders import declared_shape
+from graphdef.ir.problems import refuse_errors
+from graphdef.model.model import Model
+from graphdef.model.selection import TensorSpec
+from graphdef.passes import pipeline
+from graphdef.passes.binding import bind as bind_inputs
+from graphdef.passes.binding import drop_dead_writes, settle_defaults
+from graphdef.passes.freeze import freeze_variables, inlined, name_after_keys
+from graphdef.passes.metering import Meter, OptimizeReport
+from graphdef.passes.pipeline import Pass
+from graphdef.passes.verification import Baseline
+from graphdef.rewrite.workspace import Workspace
+
+
+def optimize(
+    model: Model,
+    *,
+    signature: str | None = None,
+    inputs: TensorSpec = None,
+    outputs: TensorSpec = None,
+    bind: Mapping[str, Any] | None = None,
+    strip_training: bool = False,
+    nhwc: bool = False,
+    weights: str | None = None,
+    exact: bool = False,
+    passes: Iterable[str] | None = None,
+    skip: Iterable[str] = (),
+    verify: bool = True,
+    feeds: Mapping[str, Any] | None = None,
+    report: OptimizeReport | None = None,
+    progress: Callable[[str], object] = lambda step: None,
+) -> Model:
+    """A new, small inference graph of one computation.
+
+    It is run against the original, on `feeds` or on generated inputs, and a mismatch raises VerificationError.
+    If that cannot be done, `report` says why; without a report, a GraphWarning does.
+    """
+    if weights is not None and (exact or weights not in pipeline.COMPRESSIONS):
+        raise InvalidArgumentError(f"weights must be {listed(pipeline.COMPRESSIONS)}, and cannot go with exact")
+    requested = [name for name, wanted in (("strip-training", strip_training), ("nhwc", nhwc)) if wanted]
+    chosen = pipeline.choose(passes, list(skip), requested, exact)
+    choice: dict[str, Any] = {"signature": signature, "inputs": inputs, "outputs": outputs}
+    found = report or OptimizeReport()
+
+    job, meter = _Job(model, choice, bind or {}, chosen), Meter(found, model)
+    for step in job.steps():
+        progress(step)
+        meter.book(step, job.graph)
+    result = job.result()
+    baseline = None
+    if verify:
+        progress("verify")
+        baseline = job.baseline(feeds)
+        found.verdict = baseline.compare(result)
+        if found.verdict.mismatch:
+            culprit = _Job(model, choice, bind or {}, chosen).first_step_to_differ(baseline, job.removed_dropout)
+            raise VerificationError(f"The pass {quoted(culprit)} changed the results: {found.verdict.mismatch}")
+        if report is None and not found.verdict.is_verified:
+            warnings.warn(f"The optimised model is unverified: {found.verdict.reason}", GraphWarning, stacklevel=2)
+
+    if weights is not None:
+        for each in pipeline.run_passes(job.workspace(), [pipeline.COMPRESSIONS[weights]]):
+            meter.book(each.name, job.graph)
+        result = job.result()
+        found.compression_error = baseline.compare(result).largest_error if baseline else None
+    return result
+
+
+class _Job:
+    def __init__(self, model: Model, choice: dict[str, Any], bound: Mapping[str, Any], passes: list[Pass]) -> None:
+        self._model, self._choice, self._bound, self._passes = model, choice, bound, passes
+        self._part = inlined(model, **choice)
+        self._without_dropout: Model | None = None
+        self._bound_arrays: dict[str, Any] = {}
+        self.graph = self._part.graph
+
+    def steps(self) -> Iterator[str]:
+        """Do the work, and yield the name of each step when it is done."""
+        part = self._part
+        _drop_recorded_shapes(self.graph)
+        self._bound_arrays = bind_inputs(part, self._bound)
+        settle_defaults(part)
+        drop_dead_writes(part)
+        freeze_variables(part)
+        name_after_keys(part)
+        yield "freeze"
+        draws = _count_draws(self.graph)
+        for each in pipeline.run_passes(self.workspace(), self._passes):
+            if each.name == "strip-training" and self._without_dropout is None and _count_draws(self.graph) < draws:
+                self._without_dropout = self.result()
+            yield each.name
+
+    @property
+    def removed_dropout(self) -> bool:
+        return self._without_dropout is not None
+
+    def workspace(self) -> Workspace:
+        return Workspace(self.graph, self._part.referenced())
+
+    def result(self) -> Model:
+        """The graph as it now is, in a model of its own."""
+        part = self._part.copy()
+        problems = part.graph.validate()
+        refuse_errors(problem for problem in problems if problem.code != "unknown-op")
+        return part.to_model()
+
+    def baseline(self, feeds: Mapping[str, Any] | None) -> Baseline:
+        """Removing dropout changes the results on purpose, so only what came after it can be checked."""
+        if self._without_dropout is None:
+            return Baseline.of(self._model, self._choice, self._bound_arrays, self.result(), feeds)
+        baseline = Baseline.of(self._without_dropout, {}, {}, self._without_dropout, feeds)
+        baseline.note = baseline.note or "against the frozen model without its dropout"
+        return baseline
+
+    def first_step_to_differ(self, baseline: Baseline, after_dropout: bool) -> str:
+        revision = None
+        for step in self.steps():
+            if revision != (revision := (self.graph.revision, self.graph.library.revision)):
+                is_comparable = not after_dropout or self._without_dropout is not None
+                if is_comparable and baseline.compare(self.result()).mismatch:
+                    return step
+        return "unknown: the mismatch did not happen again"
+
+
+def _count_draws(graph: Graph) -> int:
+    bodies = (graph, *Workspace(graph).bodies())
+    return sum("RandomUniform" in node.op for body in bodies for node in body.op_nodes())
+
+
+def _drop_recorded_shapes(graph: Graph) -> None:
+    """They would go stale. What an input has recorded is part of its meaning, and moves to its `shape`."""
+    for body in (graph, *Workspace(graph).bodies()):
+        for node in body.op_nodes():
+            recorded = node.attrs.get(OUTPUT_SHAPES)
+            if recorded is not None and node.op != kinds.ARGUMENT:
+                if node.op in kinds.PLACEHOLDER and recorded and declared_shape(node).is_compatible_with(recorded[0]):
+                    node.attrs["shape"] = declared_shape(node).merge(recorded[0])
+                del node.attrs[OUTPUT_SHAPES]

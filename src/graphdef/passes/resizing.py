@@ -1,0 +1,155 @@
+"""Change the shapes of a model's inputs, and what was written down for the old ones.
+
+x = Placeholder([1, 28, 28])          x = Placeholder([?, 28, 28])
+y = Reshape(x, [1, 784])        ->    y = Reshape(x, [-1, 784])
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterable, Mapping
+
+from graphdef.errors import GraphWarning, InvalidArgumentError, listed
+from graphdef.inference.engine import Facts, Inferrer
+from graphdef.ir import kinds
+from graphdef.ir.attr_checks import OUTPUT_SHAPES
+from graphdef.ir.function import called_by, is_call
+from graphdef.ir.graph import Graph
+from graphdef.ir.node import Node
+from graphdef.model.model import Model
+from graphdef.model.selection import input_named
+from graphdef.rewrite.inlining import inline_within
+from graphdef.schema.attributes import encode
+from graphdef.shapes import Dim, Shape
+
+
+def set_input_shapes(
+    model: Model, shapes: Mapping[str, Iterable[Dim] | None], *, signature: str | None = None
+) -> Model:
+    """A copy of the model whose inputs, named by key or tensor, have other shapes. The calls after them are inlined.
+
+    It is refused if a node is known not to fit the new shapes. A GraphWarning names those that may not.
+    """
+    model = model.copy()
+    graph = model.graph
+    inputs = {input_named(model.meta, name, signature): Shape(shape) for name, shape in shapes.items()}
+    for tensor in inputs:
+        if tensor.node.op not in kinds.PLACEHOLDER:
+            raise InvalidArgumentError(f"{tensor.node} is no placeholder; `extract` can make it one")
+    if any(map(is_call, graph.descendants(inputs))):
+        inline_within(graph, graph.descendants(inputs))
+
+    old = Inferrer(uses_hints=False).infer(graph)
+    for tensor, shape in inputs.items():
+        tensor.node.attrs["shape"] = shape
+    affected = graph.topological_order(graph.descendants(inputs))
+    new = Inferrer(uses_hints=False).infer(graph)
+    for node in affected:
+        if node.op == "Reshape":
+            _follow_in_reshape(node, old, new)
+        elif node.op == "Conv2DBackpropInput":
+            _follow_in_transposed_convolution(node, old, new)
+        new.update(node)
+
+    new = Inferrer(uses_hints=False).infer(graph)
+    _record_again(graph, affected, new)
+    for signature_def in model.meta.edit().signature_def.values():
+        for info in (*signature_def.inputs.values(), *signature_def.outputs.values()):
+            if graph.find(info.name.partition(":")[0]) in set(affected):
+                info.tensor_shape.CopyFrom(new.of(graph.tensor(info.name)).shape.to_proto())
+    _report(affected, old, new)
+    return model
+
+
+def _set_sizes(node: Node, slot: int, sizes: list[int], facts: Facts) -> None:
+    """In a new constant: the old one may be shared."""
+    graph, old = node.graph, node.inputs[slot]
+    constant = graph.constant(sizes, old.dtype, name=graph.unique_name(f"{node.name}/new_shape"))
+    for source in old.node.control_inputs if old.node.op == "Const" else [old.node]:
+        graph.add_control_edge(source, constant.node)
+    graph.update_edge(constant.node, 0, node, slot)
+    facts.update(constant.node)
+
+
+def _follow_in_reshape(node: Node, old: Facts, new: Facts) -> None:
+    x, target = node.inputs
+    before, after, sizes = old.of(x).shape.dims, new.of(x).shape.dims, old.of(target).known_ints()
+    result = old.of(node.output()).shape.dims
+    if not (before and after and sizes and result) or len(before) != len(after) or sizes != new.of(target).known_ints():
+        return
+    wanted = _regrouped(before, after, result)
+    if wanted is not None and wanted.count(None) <= 1 and wanted != list(result):
+        _set_sizes(node, 1, [-1 if size is None else size for size in wanted], new)
+
+
+def _regrouped(before: tuple[Dim, ...], after: tuple[Dim, ...], result: tuple[Dim, ...]) -> list[Dim] | None:
+    """What a reshape of `before` to `result` means for `after`: it keeps, joins and splits runs of axes."""
+    if None in before[1:] or None in result[1:] or 0 in before or (before[0] is None) != (result[0] is None):
+        return None
+    sources, targets = [size or 1 for size in before], [size or 1 for size in result]
+    wanted: list[Dim] = list(result)
+    i = j = 0
+    while i < len(sources) and j < len(targets):
+        if (i, j) != (0, 0) and (sources[i] == 1) != (targets[j] == 1):  # an axis of 1 that is dropped or added
+            if sources[i] == 1 and after[i] != 1:
+                return None
+            i, j = i + (sources[i] == 1), j + (targets[j] == 1)
+            continue
+        end_i, end_j = i + 1, j + 1
+        while (have := math.prod(sources[i:end_i])) != (need := math.prod(targets[j:end_j])):
+            end_i, end_j = end_i + (have < need), end_j + (have > need)
+            if end_i > len(sources) or end_j > len(targets):
+                return None
+        if after[i:end_i] != before[i:end_i]:  # the outermost axis of the run takes up the change
+            inner, total = math.prod(targets[j + 1 : end_j]), Shape(after[i:end_i]).num_elements
+            if total is not None and total % inner:
+                return None
+            wanted[j] = None if total is None else total // inner
+        i, j = end_i, end_j
+    return wanted if after[i:] == before[i:] else None
+
+
+def _follow_in_transposed_convolution(node: Node, old: Facts, new: Facts) -> None:
+    target, _, x = node.inputs
+    before, after, sizes = old.of(x).shape, new.of(x).shape, old.of(target).known_ints()
+    is_known = before.is_fully_defined and after.is_fully_defined and before.rank == after.rank == len(sizes or ()) == 4
+    if is_known and sizes and before != after and sizes == new.of(target).known_ints():
+        steps = zip(sizes, node.attrs["strides"], before, after)
+        _set_sizes(node, 0, [size + stride * ((now or 0) - (was or 0)) for size, stride, was, now in steps], new)
+
+
+def _record_again(graph: Graph, affected: list[Node], facts: Facts) -> None:
+    for node in affected:
+        shapes = encode([facts.of(tensor).shape for tensor in node.outputs], "list(shape)")
+        for name in (OUTPUT_SHAPES, *(["output_shapes"] if node.op in kinds.IF | kinds.CASE | kinds.WHILE else [])):
+            if name in node.attrs.stored:
+                node.attrs[name] = shapes
+    for function in graph.library.reachable(called_by(affected), gradients=False):
+        for node in () if function.schema.attrs else function.body.op_nodes():
+            node.attrs.pop(OUTPUT_SHAPES, None)
+            if node.op in kinds.IF | kinds.CASE | kinds.WHILE:
+                node.attrs["output_shapes"] = [Shape(None)] * node.num_outputs
+        if "_input_shapes" in function.attrs:
+            proto = function.to_proto()
+            del proto.attr["_input_shapes"]
+            graph.library.replace(proto)
+
+
+def _report(affected: list[Node], old: Facts, new: Facts) -> None:
+    known = {(problem.function, problem.node) for problem in old.problems}
+    conflicts = [problem for problem in new.problems if (problem.function, problem.node) not in known]
+    if conflicts:
+        others = f" So do {listed(str(p.node) for p in conflicts[1:])}." if conflicts[1:] else ""
+        raise InvalidArgumentError(f"Cannot change what depends on the old shape: {conflicts[0].text}.{others}")
+
+    def is_pinned(node: Node) -> bool:
+        """A size became unknown on the way in, and is fixed again on the way out."""
+        tensors = [tensor for tensor in node.inputs if old.of(tensor).shape[:1] != new.of(tensor).shape[:1]]
+        for result in node.outputs[:1] if tensors and node.op not in kinds.PLACEHOLDER else ():
+            was, now = old.of(result).shape[:1], new.of(result).shape[:1]
+            return was == now == old.of(tensors[0]).shape[:1] and now.is_fully_defined and result.dtype.is_floating
+        return False
+
+    if pinned := [node.name for node in affected if is_pinned(node)]:
+        warnings.warn(f"Could not change {listed(pinned)}, which still give the old batch size", GraphWarning, 3)

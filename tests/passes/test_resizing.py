@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from click.testing import CliRunner
+
+import graphdef as gd
+from graphdef.cli.app import cli
+
+from support import reference
+from support.op_cases import floats
+from support.tf1 import built, placeholder
+
+
+def plain(x):
+    return tf.reshape(tf.reshape(x, [1, -1]) @ floats(32, 6), [1, 2, 3])
+
+
+@pytest.mark.parametrize("batch", [4, None])
+def test_the_batch_size_follows_through_reshapes_and_recorded_shapes(batch):
+    graph = built(lambda: plain(placeholder("x", [1, 4, 4, 2])))
+    gd.infer_shapes(graph).record()
+    resized = gd.set_input_shapes(gd.Model(graph), {"x": [batch, 4, 4, 2]}).graph
+    assert resized["y"].attrs["_output_shapes"] == [[batch, 2, 3]]
+    x = floats(4, 4, 4, 2)
+    one_by_one = [reference.run(graph, "y:0", {"x:0": row[None]})[0] for row in x]
+    np.testing.assert_allclose(reference.run(resized, "y:0", {"x:0": x}), one_by_one, rtol=1e-4, atol=1e-5)
+
+
+def test_the_image_size_follows_too():
+    def build(size):
+        y = tf.nn.conv2d(placeholder("x", [1, size, size, 2]), floats(3, 3, 2, 4), 2, "SAME")
+        return tf.reshape(tf.nn.conv2d_transpose(y, floats(2, 2, 4, 4), [1, size, size, 4], 2), [1, size * size, 2, 2])
+
+    resized = gd.set_input_shapes(gd.Model(built(lambda: build(4))), {"x": [1, 8, 8, 2]}).graph
+    got, want = (reference.run(g, "y:0", {"x:0": floats(1, 8, 8, 2)}) for g in (resized, built(lambda: build(8))))
+    np.testing.assert_array_equal(got, want)
+
+
+def test_what_cannot_be_changed_is_named():
+    model = gd.Model(built(lambda: plain(placeholder("x", [1, 4, 4, 2]))))
+    with pytest.raises(gd.InvalidArgumentError, match=r"Cannot change.*'matmul'.*\[1,128\], \[32,6\]"):
+        gd.set_input_shapes(model, {"x": [1, 8, 8, 2]})
+    sliced = gd.Model(built(lambda: tf.slice(placeholder("x", [1, 4]), [0, 0], [1, 2], name="head")))
+    with pytest.warns(gd.GraphWarning, match="Could not change 'head'"):
+        gd.set_input_shapes(sliced, {"x": [5, 4]})
+
+
+def test_a_saved_model_takes_the_new_batch_under_both_loaders(tmp_path):
+    module = tf.Module()
+    module.scale = tf.Variable(2.0)
+    serve = tf.function(lambda x: {"y": plain(x) * module.scale})
+    tf.saved_model.save(module, str(tmp_path / "m"), serve.get_concrete_function(tf.TensorSpec([1, 4, 4, 2])))
+    result = CliRunner().invoke(cli, ["edit", f"{tmp_path}/m", f"{tmp_path}/out", "--input-shape", "x=?,4,4,2"])
+    assert (result.exit_code, result.stderr) == (0, "")
+    x = floats(3, 4, 4, 2)
+    want = np.concatenate([serve(row[None])["y"] for row in x])
+    loaded = tf.saved_model.load(str(tmp_path / "out"))
+    np.testing.assert_allclose(loaded.signatures["serving_default"](x=x)["y"], want, rtol=1e-4, atol=1e-5)
+    with reference.session(tf.Graph()) as session:
+        signature = tf.compat.v1.saved_model.load(session, ["serve"], str(tmp_path / "out")).signature_def[
+            "serving_default"
+        ]
+        got = session.run(signature.outputs["y"].name, {signature.inputs["x"].name: x})
+    np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
