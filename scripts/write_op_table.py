@@ -13,6 +13,15 @@ def columns():
     return {
         "Shape": {*tables.SHAPES.ops(), *kinds.MERGE},
         "Kernel": {*tables.KERNELS.ops(), *kinds.CONTROL_FLOW},
+        "Gradient": {
+            *tables.GRADIENTS.ops(),
+            *kinds.SWITCH,
+            *kinds.MERGE,
+            *kinds.CALL,
+            *kinds.IF,
+            *kinds.CASE,
+            *kinds.WHILE,
+        },
     }
 
 

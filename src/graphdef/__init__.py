@@ -71,7 +71,9 @@ from graphdef.shapes import Shape
 
 if TYPE_CHECKING:
     from graphdef import rewrite, rules
+    from graphdef.autodiff.api import gradients
     from graphdef.inference.api import infer_shapes
+    from graphdef.passes.differentiate import check_gradients
     from graphdef.passes.extract import extract
     from graphdef.passes.freeze import freeze
     from graphdef.passes.merge import merge
@@ -94,6 +96,8 @@ _LAZY = {
     "merge": "passes.merge",
     "optimize": "passes.optimize",
     "set_input_shapes": "passes.resizing",
+    "check_gradients": "passes.differentiate",
+    "gradients": "autodiff.api",
     "check": "reports.check",
     "extract": "passes.extract",
     "freeze": "passes.freeze",
@@ -147,6 +151,7 @@ __all__ = [
     "bfloat16",
     "bool",
     "check",
+    "check_gradients",
     "complex64",
     "complex128",
     "copy_subgraph",
@@ -161,6 +166,7 @@ __all__ = [
     "float32",
     "float64",
     "freeze",
+    "gradients",
     "import_graph",
     "infer_shapes",
     "info",

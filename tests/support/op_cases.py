@@ -12,6 +12,7 @@ import tensorflow as tf
 
 import graphdef as gd
 from graphdef import tensors
+from graphdef.rules.tables import GRADIENTS, blocks_gradient
 
 from support import reference
 
@@ -41,14 +42,18 @@ class Case:
     """TensorFlow refuses it, and so must we."""
     outputs: list | None = None
     """The outputs whose values are defined, if not all are."""
+    smooth: bool = True
+    """False if finite differences cannot confirm its gradient: at a kink, or for a straight-through rule."""
+    gradient: bool = True
+    """False if TensorFlow cannot run the gradient, or has a wrong one; say which beside the case."""
     arrays: list = field(init=False)
 
     def __post_init__(self):
         self.arrays = [_array(item) for arg in self.inputs for item in (arg if isinstance(arg, many) else [arg])]
 
 
-def case(op, *inputs, tolerance=None, fails=False, outputs=None, **attrs):
-    return Case(op, inputs, attrs, tolerance, fails, outputs)
+def case(op, *inputs, tolerance=None, fails=False, outputs=None, smooth=True, gradient=True, **attrs):
+    return Case(op, inputs, attrs, tolerance, fails, outputs, smooth, gradient)
 
 
 def _array(item):
@@ -75,6 +80,7 @@ SPECIAL = np.array([0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 100.0, -100.0
 VIEWS = {
     "constants": lambda array: None,
     "shapes": lambda array: array.shape,
+    "data as shapes": lambda array: None if _is_parameter(array) else array.shape,
     "first size unknown": lambda array: None if _is_parameter(array) else (None, *array.shape[1:])[: array.ndim],
     "ranks": lambda array: None if _is_parameter(array) else (None,) * array.ndim,
     "ranks only": lambda array: (None,) * array.ndim,
@@ -146,6 +152,56 @@ def check_case(case):
     for index in defined:
         assert_close(results[index], wanted[index], case.tolerance)
     _check_shapes(case, {index: results[index].shape for index in defined})
+    if has_gradient_check(case):
+        _check_gradient(case, {index: results[index] for index in defined})
+
+
+def has_gradient_check(case):
+    rule = GRADIENTS.find(case.op)
+    data = [array for array, dtype in case.arrays if dtype.is_floating or dtype.is_complex]
+    is_plain = all(a.dtype.name in ("float32", "float64") and a.size and np.isfinite(a).all() for a in data)
+    return bool(
+        rule and rule.function is not blocks_gradient and case.gradient and not case.fails and data and is_plain
+    )
+
+
+def _check_gradient(case, results):
+    """Our gradient, run by TensorFlow, is TensorFlow's own, however much is known of the shapes. It is also the
+    slope that finite differences give, in a plain graph and inside a function."""
+    weights = {i: floats(*r.shape, dtype=r.dtype, seed=i + 7) for i, r in results.items() if r.dtype.kind == "f"}
+    graph, feeds, problems = new_graph(case), {}, []
+    for view in ("data as shapes", "unknown data"):
+        node, own_feeds = add_case(graph, case, view, view.replace(" ", "_"))
+        feeds |= own_feeds
+        problems.append(([node.output(index) for index in weights], [x for x in node.inputs if x.dtype.is_floating]))
+    (ys, xs), plain = problems[0], graph.copy()
+    if not ys:
+        return
+    ours = [gd.gradients(*problem, list(weights.values())) for problem in problems]
+    with reference.imported(graph).as_default() as tf_graph, reference.session(tf_graph) as session:
+        got = [[grad and session.run(grad.name, feeds) for grad in grads] for grads in ours]
+        try:
+            theirs = tf.gradients(
+                *([tf_graph.get_tensor_by_name(t.name) for t in side] for side in (ys, xs)), list(weights.values())
+            )
+            wanted = [None if grad is None else session.run(tf.convert_to_tensor(grad), feeds) for grad in theirs]
+        except LookupError:  # it has no rule
+            wanted = got[0]
+    for values in got:
+        for value, want in zip(values, wanted, strict=True):
+            if want is not None:
+                assert_close(np.zeros_like(want) if value is None else value, want, 10 * (case.tolerance or 1e-5))
+
+    if case.smooth and case.op not in _CONFIRMED:
+        y, sources = plain.tensor(ys[0].name), [plain.tensor(x.name) for x, grad in zip(xs, ours[0]) if grad]
+        inputs = [tensor for tensor in y.node.inputs if tensor.node.op == "Placeholder"]
+        call = plain.add_op(gd.make_function(plain, "wrapper", inputs, [y]).name, inputs)
+        for result in (y, call.output()):
+            assert gd.check_gradients(result, sources, feeds, step=1e-3) < (1e-4 if y.dtype is gd.float64 else 3e-2)
+        _CONFIRMED.add(case.op)
+
+
+_CONFIRMED = set()  # finite differences are slow, so only the first smooth case of each op gets them
 
 
 def _check_shapes(case, real):

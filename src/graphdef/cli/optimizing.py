@@ -11,6 +11,7 @@ import click
 
 from graphdef.cli import options
 from graphdef.cli.rewriting import open_for, write_computation
+from graphdef.errors import printable
 from graphdef.model.loading import load
 from graphdef.reports.layout import table
 
@@ -92,4 +93,24 @@ def merge(
     write_computation(merged, dest, force, as_json)
 
 
-COMMANDS = [optimize, merge]
+@click.command()
+@options.source_and_destination
+@options.name_list("--of", "TENSOR,...", "The tensors whose sum is differentiated.", required=True)
+@options.name_list("--wrt", "TENSOR,...", "The tensors or variables to differentiate by.", required=True)
+@click.option("--signature", metavar="NAME", help="The signature whose keys --of and --wrt may be.")
+@options.loading
+@options.as_json
+def grad(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json: bool, **choice: Any) -> None:
+    """Add gradient nodes. For a .pb or .pbtxt, variables become constants; a SavedModel gets a signature for them."""
+    from graphdef.passes.differentiate import differentiate_for
+
+    model, grads = differentiate_for(open_for(src, dest, force, tags, checkpoint), dest, **choice)
+    model.save(dest, overwrite=force)
+    names = {key: tensor.name for key, tensor in grads.items()}
+    if as_json:
+        options.print_json({"path": dest, "gradients": names})
+    else:
+        click.echo("\n".join([f"wrote {printable(dest)}; the gradients are:", *table(names.items())]))
+
+
+COMMANDS = [optimize, merge, grad]

@@ -101,6 +101,11 @@ class Facts:
             if node.op not in kinds.MERGE or not any(map(is_back_edge, node.in_edges)):
                 self._visit(node)
 
+    def catch_up(self) -> None:
+        """Work out the nodes that have been added since."""
+        for node in filter(None, map(self.graph.find_node_id, range(len(self._of_node), self.graph.num_node_ids))):
+            self.update(node)
+
     def fill(self, order: list[Node]) -> None:
         for node in order:
             self._visit(node)

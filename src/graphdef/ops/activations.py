@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphdef.rules import Fact, kernel, shape
+from graphdef.ir.output import Output
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import require
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
@@ -20,6 +21,27 @@ def activation_shape(x: Fact) -> Fact | Shape:
 @shape("ReluGrad", "Relu6Grad", "LeakyReluGrad", "EluGrad", "SeluGrad", "SoftplusGrad", "SoftsignGrad")
 def activation_grad_shape(grad: Fact, x: Fact) -> Shape:
     return grad.shape.merge(x.shape)
+
+
+@gradient("Relu", "Relu6", "LeakyRelu", "Softplus", "Softsign", "Elu", "Selu")
+def activation_gradient(x: Output, *, ctx: GradientContext) -> Output:
+    op = ctx.node.op
+    return ctx.add(f"{op}Grad", ctx.grad, ctx.output if op in ("Elu", "Selu") else x, **ctx.settings("alpha"))
+
+
+@gradient("ReluGrad", "Relu6Grad", "LeakyReluGrad", "SoftplusGrad", "SoftsignGrad", "EluGrad", "SeluGrad")
+def activation_grad_gradient(grad: Output, x: Output, *, ctx: GradientContext) -> tuple[Output, Output]:
+    """Each is `grad` times a slope that depends on `x`."""
+    op, both = ctx.node.op, ctx.grad * grad
+    if op == "SoftplusGrad":
+        curved = ctx.add("SigmoidGrad", ctx.add("Sigmoid", x), both)
+    elif op == "SoftsignGrad":
+        curved = both * ctx.add("Sign", x) * -2 / (abs(x) + 1) ** 3
+    elif op in ("EluGrad", "SeluGrad"):
+        curved = ctx.add("SelectV2", x < 0, both, ctx.zeros_like(x))
+    else:
+        curved = ctx.zeros_like(x)
+    return ctx.add(op, ctx.grad, x, **ctx.settings("alpha")), curved
 
 
 @kernel("Relu", widens=True)
@@ -110,7 +132,17 @@ def softmax(x: Array) -> Array:
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
+@gradient("Softmax")
+def softmax_gradient(x: Output, *, ctx: GradientContext) -> Output:
+    return (ctx.grad - ctx.add("Sum", ctx.grad * ctx.output, -1, keep_dims=True)) * ctx.output
+
+
 @kernel("LogSoftmax", widens=True)
 def log_softmax(x: Array) -> Array:
     shifted = _shifted(x)
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+@gradient("LogSoftmax")
+def log_softmax_gradient(x: Output, *, ctx: GradientContext) -> Output:
+    return ctx.grad - ctx.add("Sum", ctx.grad, -1, keep_dims=True) * ctx.add("Exp", ctx.output)

@@ -12,8 +12,9 @@ from graphdef.dtypes import DType
 from graphdef.errors import GraphError, InvalidArgumentError, printable
 from graphdef.ir import kinds
 from graphdef.ir.node import Node
+from graphdef.ir.output import Output
 from graphdef.ir.placeholders import declared_shape
-from graphdef.rules import Fact, ShapeContext, kernel, shape
+from graphdef.rules import Fact, GradientContext, ShapeContext, gradient, kernel, no_gradient, shape
 from graphdef.rules.dims import require
 from graphdef.shapes import SCALAR, Shape
 from graphdef.tensors import Array
@@ -72,6 +73,25 @@ def identity_shape(x: Any) -> Any:
 @kernel(*_IDENTITIES, "IdentityN", ignores=("message",))
 def identity(x: Any) -> Any:
     return x
+
+
+@gradient("Identity", "RefIdentity", "Snapshot", "GuaranteeConst", "DeepCopy", "PlaceholderWithDefault", "EnsureShape")
+@gradient("CheckNumerics", "CheckNumericsV2", "Print")
+def identity_gradient(*inputs: Any, ctx: GradientContext) -> Output:
+    return ctx.grad
+
+
+@gradient("IdentityN")
+def identity_n_gradient(xs: list[Output], *, ctx: GradientContext) -> list[Output | None]:
+    return list(ctx.given)
+
+
+@gradient("PreventGradient")
+def prevent_gradient(x: Output, *, message: str) -> None:
+    raise InvalidArgumentError(f"the graph forbids a gradient here: {printable(message)}")
+
+
+no_gradient("StopGradient")
 
 
 @shape("NoOp", "ControlTrigger")

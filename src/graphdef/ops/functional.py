@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+from graphdef.dtypes import DType
 from graphdef.ir import kinds
 from graphdef.ir.function import Function, functions_of
 from graphdef.rules import Fact, KernelContext, ShapeContext, kernel, shape
@@ -35,6 +36,18 @@ def call_shape(arguments: list[Fact], *, ctx: ShapeContext) -> list[Fact]:
 @kernel(*kinds.CALL, ignores=("f", "config", "config_proto", "executor_type"))
 def call(arguments: list[Any], *, ctx: KernelContext) -> list[Any]:
     return ctx.call(_functions(ctx, "f")[0], arguments)
+
+
+@shape("SymbolicGradient")
+def symbolic_gradient_shape(arguments: list[Fact], *, Tout: list[DType]) -> list[Shape]:
+    """The gradient of each of the function's inputs, which come first."""
+    require(len(arguments) >= len(Tout), "it must take the function's inputs, then the gradients of its outputs")
+    return [x.content if x.dtype.is_handle else x.shape for x in arguments[: len(Tout)]]
+
+
+@kernel("SymbolicGradient", ignores=("f",))
+def symbolic_gradient(arguments: list[Any], *, ctx: KernelContext) -> list[Any]:
+    return ctx.call(ctx.symbolic_gradient(), arguments)
 
 
 def _any_branch(ctx: ShapeContext, branches: list[Function], arguments: list[Fact]) -> list[Fact]:

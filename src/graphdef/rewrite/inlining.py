@@ -10,7 +10,7 @@ from __future__ import annotations
 import graphlib
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from graphdef.errors import InvalidArgumentError, LimitError, UnsupportedError, listed, located, quoted
 from graphdef.ir import frames, kinds
@@ -63,6 +63,14 @@ def inline_within(graph: Graph, nodes: list[Node]) -> None:
             pending += sorted(function.callees)
 
 
+def inline_between(graph: Graph, nodes: list[Node], keeps: Container[str]) -> None:
+    """Inline the calls among `nodes` and those nested in them, but for calls of the functions in `keeps`."""
+    calls = [node for node in nodes if is_call(node)]
+    if calls:
+        check_call_graph(graph, calls)
+        _Inliner(graph, graph.ancestors(nodes)).inline_all(graph, calls, keeps)
+
+
 def check_call_graph(graph: Graph, nodes: list[Node]) -> None:
     """Refuse recursion, and calls that would multiply out of all proportion, before anything is copied."""
     library = graph.library
@@ -105,11 +113,13 @@ class _Inliner:
         self.keeps_order = Effect.WRITES in self.effects.of_all(running_together)
         self._checked: set[Function] = set()
 
-    def inline_all(self, graph: Graph, calls: list[Node]) -> None:
+    def inline_all(self, graph: Graph, calls: list[Node], keeps: Container[str] = ()) -> None:
         conditional = set(graph.descendants(graph.select(op=kinds.SWITCH | kinds.ENTER))) if calls else set()
         pending = [(call, call in conditional, True) for call in reversed(calls)]
         while pending:
             call, is_conditional, keeps_name = pending.pop()
+            if (call.attrs["f"].name if call.op in kinds.CALL else call.op) in keeps:
+                continue
             with located(f"Cannot inline {call}"):
                 added = self._inline(call, is_conditional, keeps_name)
             is_conditional = is_conditional or any(node.op in kinds.CONTROL_FLOW for node in added)

@@ -19,21 +19,24 @@ def bind(rule: Rule, node: Node, make_context: Callable[[Node], object]) -> Boun
     schema, ports = node.schema, node.ports
     if schema is None or ports.inputs is None or ports.outputs is None:
         raise UnsupportedError(f"The signature of {quoted(node.op)} is not known; register it with an OpRegistry")
-    function, attrs = rule.function, node.attrs
-    # Versions of an op share a rule, which has defaults for the attributes that the older ones lack.
-    keywords = {name: attrs[name] for name in rule.keywords if name in schema.attrs}
-    if "ctx" in rule.keywords:
-        keywords["ctx"] = make_context(node)
+    function, given = rule.function, keywords(rule, node, make_context)
     has_lists = any(arg.is_list for arg in schema.inputs)
     if not has_lists and len(schema.outputs) == 1 and not schema.outputs[0].is_list:
-        return lambda inputs: (function(*inputs, **keywords),)
+        return lambda inputs: (function(*inputs, **given),)
     inputs_side, outputs_side = ports.inputs, ports.outputs
 
     def call(inputs: Sequence[Any]) -> Sequence[Any]:
         arguments = group(schema, inputs_side, inputs) if has_lists else inputs
-        return _flatten(schema, outputs_side, function(*arguments, **keywords))
+        return _flatten(schema, outputs_side, function(*arguments, **given))
 
     return call
+
+
+def keywords(rule: Rule, node: Node, make_context: Callable[[Node], object]) -> dict[str, Any]:
+    """Versions of an op share a rule, which has defaults for the attributes that the older ones lack."""
+    schema, attrs = node.schema, node.attrs
+    given = {name: attrs[name] for name in rule.keywords if schema and name in schema.attrs}
+    return given | {"ctx": make_context(node)} if "ctx" in rule.keywords else given
 
 
 def group(schema: OpSchema, side: Side, inputs: Sequence[Any]) -> list[Any]:

@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
+from graphdef import dtypes
+from graphdef.dtypes import DType
 from graphdef.ir.function import Function
 from graphdef.ir.node import Node
+from graphdef.ir.output import Output
 from graphdef.rules.facts import Fact
+from graphdef.shapes import Shape
 from graphdef.tensors import Array
 
 T = TypeVar("T")
@@ -44,5 +48,52 @@ class KernelContext(Protocol):
     def restored(self) -> Sequence[Array] | None:
         """What the model's checkpoint holds for the node: a variable's value, or a table's keys and values."""
 
+    def symbolic_gradient(self) -> Function:
+        """The function that a SymbolicGradient node runs."""
+
     def read_asset(self, path: bytes) -> bytes:
         """The content of one of the model's own assets. Any other path is refused."""
+
+
+class GradientContext(Protocol):
+    node: Node
+    given: Sequence[Output | None]
+    """The gradient of each output; None where nothing depends on the output."""
+    wanted: Sequence[bool]
+    """For each input, whether anything asks for its gradient."""
+
+    @property
+    def output(self) -> Output:
+        """The node's first output."""
+
+    @property
+    def grad(self) -> Output:
+        """The gradient of the first output."""
+
+    def grad_of(self, index: int) -> Output:
+        """The gradient of an output; zeros if nothing depends on it."""
+
+    def add(self, op: str, *inputs: Any, **attrs: Any) -> Output:
+        """Add a node, as `graph.add_op` does, and give its first output. Tensors have arithmetic operators too."""
+
+    def add_all(self, op: str, *inputs: Any, **attrs: Any) -> list[Output]: ...
+
+    def constant(self, value: Any, dtype: DType | None = None) -> Output: ...
+
+    def settings(self, *names: str) -> dict[str, Any]:
+        """Those of these attributes that the node has, to be passed on to `add`."""
+
+    def fact(self, tensor: Output) -> Fact: ...
+
+    def shape(self, tensor: Output) -> Shape:
+        """What is known of its shape, which may be nothing."""
+
+    def sizes(self, tensor: Output, dtype: DType = dtypes.int32) -> Output:
+        """Its shape as a tensor: a constant if it is known."""
+
+    def zeros_like(self, tensor: Output) -> Output: ...
+
+    def reshape_like(self, grad: Output, tensor: Output) -> Output: ...
+
+    def unbroadcast(self, grad: Output, operand: Output) -> Output:
+        """Sum a gradient over the axes along which `operand` was broadcast."""

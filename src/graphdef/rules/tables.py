@@ -68,7 +68,7 @@ class Table(Generic[R]):
 
     def registrar(self, ops: tuple[str, ...], make: Callable[[Any], R], replace: bool) -> Callable[[F], F]:
         def register(function: F) -> F:
-            if not (getattr(function, "__module__", None) or "").startswith("graphdef.ops."):
+            if not (getattr(function, "__module__", None) or "").startswith("graphdef."):
                 _load_families()  # so that a user's rule meets ours now, and not the other way round later
             for op in ops:
                 if op in self._rules and not replace:
@@ -81,6 +81,7 @@ class Table(Generic[R]):
 
 SHAPES = Table[Rule]("shape rule")
 KERNELS = Table[Kernel]("kernel")
+GRADIENTS = Table[Rule]("gradient rule")
 
 
 def shape(*ops: str, replace: bool = False) -> Callable[[F], F]:
@@ -107,3 +108,21 @@ def kernel(
     `carries`: the inputs whose elements it only moves. Shape inference runs it on partly known sizes in those.
     """
     return KERNELS.registrar(ops, lambda function: Kernel(function, ignores, widens, expands, carries), replace)
+
+
+def gradient(*ops: str, replace: bool = False) -> Callable[[F], F]:
+    """Register a gradient rule. It takes the node's input tensors, and adds nodes through `ctx`.
+
+    It gives a gradient for each input, in a tuple if there are several. None, which may be left out at the end of
+    the tuple, says that the input has none. Nodes that it adds for a gradient that nobody wants are dropped.
+    """
+    return GRADIENTS.registrar(ops, Rule, replace)
+
+
+def blocks_gradient(*inputs: object) -> None:
+    """The rule of an op whose outputs do not change, or only jump, when its inputs change a little."""
+
+
+def no_gradient(*ops: str, replace: bool = False) -> None:
+    """Say that no gradient passes through these ops."""
+    gradient(*ops, replace=replace)(blocks_gradient)

@@ -31,6 +31,7 @@ class Surroundings(Protocol):
     """What a model offers to its graph's kernels."""
 
     def restored(self, node: Node) -> Sequence[Array] | None: ...
+    def symbolic_gradient(self, node: Node) -> Function: ...
     def read_asset(self, path: bytes) -> bytes: ...
 
 
@@ -168,6 +169,9 @@ class _Context:
 
     def restored(self) -> Sequence[Array] | None:
         return self.executor.surroundings.restored(self.node)
+
+    def symbolic_gradient(self) -> Function:
+        return self.planned(lambda: self.executor.surroundings.symbolic_gradient(self.node))
 
     def read_asset(self, path: bytes) -> bytes:
         return self.executor.surroundings.read_asset(path)

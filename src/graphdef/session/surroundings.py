@@ -10,6 +10,7 @@ import numpy as np
 
 from graphdef.errors import InvalidArgumentError, NotFoundError, quoted
 from graphdef.ir import kinds
+from graphdef.ir.function import Function
 from graphdef.ir.names import parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
@@ -35,6 +36,11 @@ class ModelSurroundings:
             return None if value is None else [np.require(value, requirements="A")]
         sources = self._bindings.restored.tables.get(resource_id(node))
         return sources and [variables.read(source) for source in sources]
+
+    def symbolic_gradient(self, node: Node) -> Function:
+        from graphdef.autodiff.functional import gradient_function
+
+        return gradient_function(node.graph.library, node.attrs["f"], node.attrs["Tout"])
 
     def asset_feeds(self) -> dict[Output, Array]:
         """The tensors that stand for the paths of assets, with those paths."""
