@@ -6,10 +6,12 @@ DIVISIONS = ["Div", "FloorDiv", "TruncateDiv", "Mod", "FloorMod", "TruncateMod"]
 INTEGER = [*DIVISIONS, *["Add", "AddV2", "Sub", "Mul", "Maximum", "Minimum", "SquaredDifference"]]
 COMPLEX = ["Mul", "MulNoNan", "RealDiv", "DivNoNan", "Pow", "SquaredDifference", "Xlogy", "Xlog1py", "Xdivy"]
 BINARY = sorted({*INTEGER, *COMPLEX, "Atan2", "NextAfter", "Complex"})
+KINKED = ["Maximum", "Minimum", "Pow", "Xlogy", "Xlog1py", "Xdivy"]
 SHAPE_PAIRS = [([2, 1, 3], [4, 1]), ([1, 3], [1, 3]), ([1, 3], [3]), ([], [0, 1]), ([1, 1], [1]), ([], [])]
 
 CASES = [
     *(case(op, SPECIAL[:, None], SPECIAL) for op in BINARY),
+    *(case(op, floats(2, 1, 3, low=0.5), floats(4, 1, low=0.5)) for op in BINARY),
     *(case(op, floats(2, 1, 3), floats(4, 1)) for op in BINARY),
     *(case(op, ints(9, 1, low=-20, high=20), np.int32([-3, -1, 2, 7])) for op in INTEGER),
     *(case(op, floats(3, dtype="complex64"), floats(2, 1, dtype="complex64")) for op in COMPLEX),
@@ -34,6 +36,11 @@ CASES = [
     case("ClipByValue", floats(2, 3), floats(3), floats(3), fails=True),
     *(case(op, *map(np.int32, pair)) for op in ("BroadcastArgs", "BroadcastGradientArgs") for pair in SHAPE_PAIRS),
     *(case(op, np.int32([2]), np.int32([3]), fails=True) for op in ("BroadcastArgs", "BroadcastGradientArgs")),
+    # At ties and zeros there is no one slope.
+    *(case(op, np.float32([[0], [1], [2]]), np.float32([1, 2]), smooth=False) for op in KINKED),
+    *(case(op, floats(3), np.float32([[0], [2]]), smooth=False) for op in ("DivNoNan", "MulNoNan")),
+    case("ClipByValue", np.float32([-2, -1, 0, 2, 3]), np.float32(-1), np.float32(2), smooth=False),
+    case("Polygamma", np.float64([[0], [1], [2], [5]]), np.float64([0.3, 1, 7.5, 200, -0.4, -3.3]), smooth=False),
 ]
 
 

@@ -28,6 +28,7 @@ CASES = [
     *(bitcast(x, t) for x in (floats(2, 3), floats(), floats(0)) for t in ("int32", "uint8")),
     bitcast(ints(3, 2), "int64"),
     bitcast(ints(3), "int64", fails=True),
+    case("Cast", floats(2, 3), DstT=gd.as_dtype("float64")),
 ]
 
 

@@ -13,10 +13,15 @@ OF_ONE_MATRIX = ["MatrixInverse", "MatrixDeterminant", "LogMatrixDeterminant", "
 COMPLEX, RIGHT = regular(2, 3, dtype="complex128"), floats(2, 3, 4, dtype="complex128")
 SINGULAR = np.ones((2, 2), np.float32)
 
+SQUARES = [regular(3), regular(2, 3), regular(0, 2), regular(0), COMPLEX]
+
 CASES = [
-    *(case(op, x) for op in OF_ONE_MATRIX for x in (regular(3), regular(0, 2), regular(0), COMPLEX)),
+    # Cholesky reads one triangle, while its gradient is that of a symmetric matrix.
+    *(case(op, x, smooth=op != "Cholesky") for op in OF_ONE_MATRIX for x in SQUARES),
     *(case(op, floats(2, 3), fails=True) for op in OF_ONE_MATRIX),
-    *(case(op, x) for op in ("MatrixDeterminant", "LogMatrixDeterminant") for x in (SINGULAR, -regular(3))),
+    *(case(op, -regular(3)) for op in ("MatrixDeterminant", "LogMatrixDeterminant")),
+    # TensorFlow cannot run the gradient of a singular matrix.
+    *(case(op, SINGULAR, gradient=False) for op in ("MatrixDeterminant", "LogMatrixDeterminant")),
     case("MatrixInverse", COMPLEX, adjoint=True),
     case("MatrixInverse", SINGULAR, fails=True),
     *(case("MatrixSolve", COMPLEX, RIGHT, adjoint=adjoint) for adjoint in (False, True)),
@@ -30,6 +35,9 @@ CASES = [
     ),
     case("MatrixTriangularSolve", regular(4, 1, 3), floats(2, 3, 1)),
     case("MatrixTriangularSolve", np.float32([[1, 0], [1, 0]]), floats(2, 1)),
+    case("MatrixInverse", regular(2, 3), adjoint=True),
+    *(case("MatrixSolve", regular(2, 3), floats(2, 3, 2), adjoint=adjoint) for adjoint in (False, True)),
+    *(case("MatrixTriangularSolve", regular(3), floats(2, 3, 2), lower=lower, adjoint=True) for lower in (False, True)),
 ]
 
 

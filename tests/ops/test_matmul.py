@@ -48,6 +48,13 @@ CASES = [
     einsum("ab->c", (2, 3), fails=True),
     einsum("ab", (2, 3), fails=True),
     einsum("ab->a", (2,), fails=True),
+    *(case("MatMul", *operands((), (), a, b, "float32"), transpose_a=a, transpose_b=b) for a, b in FLAGS),
+    *(case("BatchMatMulV2", *operands((5, 1), (2,), a, b, "float32"), adj_x=a, adj_y=b) for a, b in FLAGS),
+    case("BatchMatMul", *operands((5,), (5,), False, True, "float32"), adj_y=True),
+    case("SparseMatMul", floats(3, 2), floats(3, 4), transpose_a=True),
+    einsum("a...b,...bc->c...a", (2, 1, 3), (5, 4, 3, 2)),
+    einsum("ab,...bc->...c", (2, 3), (5, 3, 2)),
+    einsum("iij,k->k", (2, 2, 3), (4,)),
 ]
 
 

@@ -10,7 +10,7 @@ TARGETS = np.int32([3, 2, 0, 7, 0])
 BINS = ints(3, 5, low=0)
 
 CASES = [
-    *(case("TopKV2", x, np.int32(k)) for x in (ints(2, 3, 9), floats(9), floats(0, 9)) for k in (0, 1, 4, 9)),
+    *(case("TopKV2", x, np.int32(k)) for x in (ints(2, 3, 9), floats(9), floats(0, 9)) for k in (1, 0, 4, 9)),
     case("TopKV2", np.uint8([0, 255, 0, 3]), TWO, index_type=gd.as_dtype("int64")),
     *(case("TopKV2", floats(3), np.int32(k), fails=True) for k in (-1, 4)),
     case("InTopK", SCORES, TARGETS, k=2),
@@ -34,6 +34,9 @@ CASES = [
     *(case("HistogramFixedWidth", x, np.array([-1, 2], x.dtype), FOUR) for x in (floats(9, 9), ints(20), floats(0))),
     case("HistogramFixedWidth", floats(3), np.float32([1, 1]), FOUR, fails=True),
     case("HistogramFixedWidth", SPECIAL, np.float32([0, 1]), FOUR, fails=True),
+    case("TopKV2", floats(2, 3, 5), TWO),
+    case("TopKV2", np.float32([[1, 3, 3, 3]]), TWO, smooth=False),  # ties
+    case("NthElement", np.float32([[1, 3, 3, 4]]), TWO, smooth=False),
 ]
 
 

@@ -34,6 +34,10 @@ CASES = [
     *(case(op, x, np.int32(-1)) for op in SCANS for x in (floats(2, 0), SPECIAL)),
     case("Cumsum", ints(5, dtype="int8"), np.int32(0)),
     case("Cumsum", floats(3), ONE, fails=True),
+    *(case(op, floats(2, 1, 4, 3), axes) for op in ("Sum", "Prod", "Max") for axes in AXES[1:]),
+    *(case(op, floats(2, 3), np.int64([-2]), keep_dims=True) for op in NUMERIC),
+    *(case("Prod", np.float32([[0, 2, 3], [0, 0, 4], [1, 2, 3]]), axes) for axes in (ONE, np.int32([0, 1]))),
+    *(case(op, np.float32([[1, 1, 0], [0, 2, 0]]), ONE, smooth=False) for op in ("Min", "Max")),  # ties
 ]
 
 

@@ -19,8 +19,9 @@ VALUES = np.concatenate([SPECIAL, floats(20), np.float32([0.5, 1.5, 2.5, -2.5])]
 CASES = [
     *(case(op, VALUES) for op in ANALYTIC + REAL),
     *(case(op, floats(2, 3, dtype="complex64")) for op in [*ANALYTIC, "Conj", "Real", "Imag", "Angle", "ComplexAbs"]),
-    *(case(op, floats(99, dtype="float64") ** 3, tolerance=1e-13) for op in SPECIAL_FUNCTIONS),
-    *(case(op, x) for op in [*SPECIAL_FUNCTIONS, "Sigmoid"] for x in (floats(), floats(0, 2))),
+    # Finite differences fail near the poles, and outside the domain.
+    *(case(op, floats(99, dtype="float64") ** 3, tolerance=1e-13, smooth=False) for op in SPECIAL_FUNCTIONS),
+    *(case(op, x, smooth=False) for op in [*SPECIAL_FUNCTIONS, "Sigmoid"] for x in (floats(), floats(0, 2))),
     *(case(op, floats(5, dtype=t)) for op in ("Erf", "Erfc", "Rsqrt", "Round") for t in ("float16", "bfloat16")),
     *(case(op, ints(7, dtype="int64")) for op in ("Abs", "Neg", "Sign", "Square")),
     case("ComplexAbs", floats(3, dtype="complex128"), Tout=gd.as_dtype("float64")),
@@ -29,6 +30,10 @@ CASES = [
     case("RsqrtGrad", SPECIAL, np.zeros_like(SPECIAL)),
     case("ReciprocalGrad", SPECIAL, np.zeros_like(SPECIAL)),
     case("TanhGrad", floats(3), floats(1), fails=True),
+    *(case(op, floats(2, 3, low=0.2, high=0.8)) for op in [*ANALYTIC, *SPECIAL_FUNCTIONS] if op != "Acosh"),
+    case("Acosh", floats(2, 3, low=1.2)),
+    case("Abs", floats(2, 3)),
+    *(case(op, np.float32([0, -1, 2]), smooth=False) for op in ("Abs", "Sign")),  # at the kink
 ]
 
 

@@ -9,7 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from graphdef.rules import Fact, kernel, shape
+from graphdef.ir.output import Output
+from graphdef.ops import _polygamma
+from graphdef.ops._slopes import (
+    conjugate,
+    refuse_complex,
+    to_operands,
+    where_else_zero,
+)
+from graphdef.rules import Fact, GradientContext, gradient, kernel, no_gradient, shape
 from graphdef.rules.dims import broadcast, require, same_shape
 from graphdef.rules.facts import UnknownInt
 from graphdef.shapes import Shape
@@ -18,7 +26,7 @@ from graphdef.tensors import Array
 
 @shape("Add", "AddV2", "Sub", "Mul", "MulNoNan", "Pow", "Maximum", "Minimum", "SquaredDifference")
 @shape("Div", "RealDiv", "DivNoNan", "FloorDiv", "TruncateDiv", "Mod", "FloorMod", "TruncateMod")
-@shape("Xlogy", "Xlog1py", "Xdivy", "Atan2", "NextAfter", "Complex")
+@shape("Xlogy", "Xlog1py", "Xdivy", "Atan2", "NextAfter", "Complex", "Polygamma")
 def binary_shape(x: Fact, y: Fact) -> Shape:
     return broadcast(x.shape, y.shape)
 
@@ -28,9 +36,19 @@ def add(x: Array, y: Array) -> Array:
     return x + y
 
 
+@gradient("Add", "AddV2")
+def add_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
+    return to_operands(ctx, ctx.grad, ctx.grad)
+
+
 @kernel("Sub", carries=("x", "y"))
 def subtract(x: Array, y: Array) -> Array:
     return x - y
+
+
+@gradient("Sub")
+def subtract_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
+    return to_operands(ctx, ctx.grad, -ctx.grad)
 
 
 @kernel("Mul", carries=("x", "y"))
@@ -38,9 +56,20 @@ def multiply(x: Array, y: Array) -> Array:
     return x * y
 
 
+@gradient("Mul")
+def multiply_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
+    return to_operands(ctx, ctx.grad * conjugate(ctx, y), ctx.grad * conjugate(ctx, x))
+
+
 @kernel("MulNoNan", widens=True)
 def multiply_no_nan(x: Array, y: Array) -> Array:
     return np.where(y == 0, 0, x * y)
+
+
+@gradient("MulNoNan")
+def multiply_no_nan_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
+    refuse_complex(ctx)
+    return to_operands(ctx, ctx.add("MulNoNan", ctx.grad, y), ctx.add("MulNoNan", x, ctx.grad))
 
 
 def _is_integer(x: Array) -> bool:
@@ -61,6 +90,13 @@ def divide_no_nan(x: Array, y: Array) -> Array:
     return np.where(y == 0, 0, x / y)
 
 
+@gradient("Div", "RealDiv", "DivNoNan")
+def divide_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
+    op, divisor = ctx.node.op, conjugate(ctx, y)
+    slope = ctx.add(op, -conjugate(ctx, ctx.output), divisor)
+    return to_operands(ctx, ctx.add(op, ctx.grad, divisor), ctx.grad * slope)
+
+
 @kernel("FloorDiv")
 def floor_divide(x: Array, y: Array) -> Array:
     _check_divisor(x, y)
@@ -71,6 +107,9 @@ def floor_divide(x: Array, y: Array) -> Array:
 @kernel("TruncateDiv")
 def truncate_divide(x: Array, y: Array) -> Array:
     return (x - truncate_mod(x, y)) // y if _is_integer(x) else np.trunc(x / y)
+
+
+no_gradient("FloorDiv", "TruncateDiv")
 
 
 @kernel("FloorMod", widens=True)
@@ -85,10 +124,24 @@ def truncate_mod(x: Array, y: Array) -> Array:
     return np.fmod(x, y)
 
 
+@gradient("FloorMod", "Mod", "TruncateMod")
+def mod_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
+    quotient = ctx.add("FloorDiv" if ctx.node.op == "FloorMod" else "TruncateDiv", x, y)
+    return to_operands(ctx, ctx.grad, ctx.grad * -quotient)
+
+
 @kernel("Pow", widens=True)
 def power(x: Array, y: Array) -> Array:
     require(not _is_integer(y) or x.size == 0 or (y >= 0).all(), "integers cannot be raised to negative powers")
     return np.power(x, y)
+
+
+@gradient("Pow")
+def power_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
+    """The exponent gets none where the base has no logarithm."""
+    refuse_complex(ctx)
+    logarithm = ctx.add("Log", ctx.add("SelectV2", x > 0, x, ctx.constant(1, x.dtype)))
+    return to_operands(ctx, ctx.grad * y * x ** (y - 1), ctx.grad * ctx.output * logarithm)
 
 
 @kernel("Maximum", widens=True)
@@ -101,10 +154,23 @@ def minimum(x: Array, y: Array) -> Array:
     return np.minimum(x, y)
 
 
+@gradient("Maximum", "Minimum")
+def extreme_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
+    """A tie goes to `x`."""
+    return to_operands(ctx, *where_else_zero(ctx, x >= y if ctx.node.op == "Maximum" else x <= y, ctx.grad))
+
+
 @kernel("SquaredDifference", widens=True)
 def squared_difference(x: Array, y: Array) -> Array:
     difference = x - y
     return difference * (difference.conj() if x.dtype.kind == "c" else difference)
+
+
+@gradient("SquaredDifference")
+def squared_difference_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
+    refuse_complex(ctx)
+    grad = ctx.grad * 2 * (x - y)
+    return to_operands(ctx, grad, -grad)
 
 
 @kernel("Xlogy", widens=True)
@@ -122,14 +188,43 @@ def x_over_y(x: Array, y: Array) -> Array:
     return np.where(x == 0, 0, x / y)
 
 
+@gradient("Xlogy", "Xlog1py", "Xdivy")
+def x_times_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
+    refuse_complex(ctx)
+    op, is_live = ctx.node.op, ctx.add("Cast", ctx.add("NotEqual", x, 0), DstT=x.dtype)
+    slope = ctx.add("Xdivy", -x, y * y) if op == "Xdivy" else ctx.add("Xdivy", x, y + 1 if op == "Xlog1py" else y)
+    return to_operands(ctx, ctx.grad * ctx.add(op, is_live, y), ctx.grad * slope)
+
+
 @kernel("Atan2", widens=True)
 def atan2(y: Array, x: Array) -> Array:
     return np.arctan2(y, x)
 
 
+@gradient("Atan2")
+def atan2_gradient(y: Output, x: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
+    scaled = ctx.grad / (x * x + y * y)
+    return to_operands(ctx, scaled * x, scaled * -y)
+
+
+@kernel("Polygamma")
+def polygamma(order: Array, x: Array) -> Array:
+    return _polygamma.polygamma(order.astype(np.float64), x.astype(np.float64))
+
+
+@gradient("Polygamma")
+def polygamma_gradient(order: Output, x: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
+    return to_operands(ctx, ctx.grad * ctx.add("Polygamma", order + 1, x))
+
+
 @kernel("NextAfter")
 def next_after(x: Array, towards: Array) -> Array:
     return np.nextafter(x, towards)
+
+
+@gradient("NextAfter")
+def next_after_gradient(x: Output, towards: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
+    return to_operands(ctx, ctx.grad, ctx.zeros_like(ctx.grad))
 
 
 @kernel("Complex")
@@ -138,6 +233,11 @@ def complex_of(real: Array, imag: Array) -> Array:
     result = np.empty(np.broadcast_shapes(real.shape, imag.shape), np.result_type(real, np.complex64))
     result.real, result.imag = real, imag
     return result
+
+
+@gradient("Complex")
+def complex_gradient(real: Output, imag: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
+    return to_operands(ctx, *(ctx.add(part, ctx.grad, Tout=real.dtype) for part in ("Real", "Imag")))
 
 
 @shape("AddN")
@@ -162,6 +262,11 @@ def accumulate(xs: list[Array], *, shape: Shape) -> Any:
     return add_n(xs)
 
 
+@gradient("AddN", "AccumulateNV2")
+def add_n_gradient(xs: list[Output], *, ctx: GradientContext) -> list[Output]:
+    return [ctx.grad] * len(xs)
+
+
 @shape("ClipByValue")
 def clip_shape(x: Fact, low: Fact, high: Fact) -> Fact | Shape:
     return x.alike()
@@ -171,6 +276,15 @@ def clip_shape(x: Fact, low: Fact, high: Fact) -> Fact | Shape:
 def clip(x: Array, low: Array, high: Array) -> Array:
     require({low.shape, high.shape} <= {(), x.shape}, "each bound must be a scalar, or have the shape of the tensor")
     return np.maximum(np.minimum(x, high), low)
+
+
+@gradient("ClipByValue")
+def clip_gradient(x: Output, low: Output, high: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
+    """A value on a bound keeps its gradient. Where the bounds cross, the result is `low`."""
+    refuse_complex(ctx)
+    of_low, rest = where_else_zero(ctx, ctx.add("Minimum", x, high) < low, ctx.grad)
+    of_high, of_x = where_else_zero(ctx, x > high, rest)
+    return of_x, *to_operands(ctx, of_low, of_high)[1:]
 
 
 @shape("BroadcastArgs")

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from graphdef import dtypes
-from graphdef.dtypes import DType
-from graphdef.rules import Fact, kernel, shape
+from graphdef.dtypes import DType, limits
+from graphdef.ir.output import Output
+from graphdef.ops._slopes import cast_like
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import require, same
 from graphdef.rules.facts import UnknownInt
 from graphdef.shapes import UNKNOWN, Shape
@@ -36,8 +37,13 @@ def cast(x: Any, *, SrcT: DType, DstT: DType, Truncate: bool) -> Any:
     return x.astype(DstT.numpy)
 
 
+@gradient("Cast")
+def cast_gradient(x: Output, *, ctx: GradientContext) -> Output:
+    return cast_like(ctx, ctx.grad, x)
+
+
 def _mantissa_bits(dtype: np.dtype[Any]) -> int:
-    return int(ml_dtypes.finfo(dtype).nmant)  # type: ignore[no-untyped-call]
+    return int(limits(dtype).nmant)
 
 
 def _truncated(x: Array, mantissa_bits: int) -> Array:

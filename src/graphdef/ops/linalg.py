@@ -6,7 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from graphdef.rules import Fact, kernel, shape
+from graphdef.ir.output import Output
+from graphdef.ops._slopes import (
+    refuse_complex,
+)
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import broadcast, require, same
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
@@ -27,6 +31,12 @@ def inverse(x: Array, *, adjoint: bool) -> Array:
     return np.linalg.inv(_square(x, adjoint))
 
 
+@gradient("MatrixInverse")
+def inverse_gradient(x: Output, *, adjoint: bool, ctx: GradientContext) -> Output:
+    right = ctx.add("BatchMatMulV2", ctx.grad, ctx.output, adj_x=adjoint, adj_y=not adjoint)
+    return -ctx.add("BatchMatMulV2", ctx.output, right, adj_x=not adjoint)
+
+
 @kernel("Cholesky", widens=True)
 def cholesky(x: Array) -> Array:
     """A matrix that is not positive definite gives NaNs, and does not spoil the rest of its batch."""
@@ -34,6 +44,19 @@ def cholesky(x: Array) -> Array:
         return np.linalg.cholesky(_square(x))
     except np.linalg.LinAlgError:
         return np.tril(np.full_like(x, np.nan)) if x.ndim == 2 else np.stack([cholesky(item) for item in x])
+
+
+@gradient("Cholesky")
+def cholesky_gradient(x: Output, *, ctx: GradientContext) -> Output:
+    """The input is taken to be symmetric, so both of its triangles share the gradient."""
+    refuse_complex(ctx)
+    inner = ctx.add("BatchMatMulV2", ctx.output, ctx.grad, adj_x=True)
+    result = ctx.add("MatrixBandPart", inner, -1, 0) - ctx.add("MatrixBandPart", inner, 0, 0) / 2
+    flipped = result
+    for _ in range(2):  # once from each side
+        result = ctx.add("MatrixTriangularSolve", ctx.output, flipped, adjoint=True)
+        flipped = ctx.add("Einsum", [result], equation="...ij->...ji")
+    return (result + flipped) / 2
 
 
 @shape("MatrixDeterminant")
@@ -55,6 +78,14 @@ def log_determinant_shape(x: Fact) -> tuple[Shape, Shape]:
 def log_determinant(x: Array) -> tuple[Array, Array]:
     sign, logarithm = np.linalg.slogdet(_square(x))
     return sign, logarithm
+
+
+@gradient("MatrixDeterminant", "LogMatrixDeterminant")
+def determinant_gradient(x: Output, *, ctx: GradientContext) -> Output:
+    """It fails to run for a singular matrix, as TensorFlow's does."""
+    refuse_complex(ctx)
+    scale = ctx.grad * ctx.output if ctx.node.op == "MatrixDeterminant" else ctx.grad_of(1)
+    return ctx.add("ExpandDims", ctx.add("ExpandDims", scale, -1), -1) * ctx.add("MatrixInverse", x, adjoint=True)
 
 
 @shape("MatrixSolve")
@@ -88,3 +119,16 @@ def triangular_solve(matrix: Array, rhs: Array, *, lower: bool, adjoint: bool) -
         rest = rhs[..., row, :] - matrix[..., row, solved] @ result[..., solved, :]
         result[..., row, :] = rest / matrix[..., row, row]
     return result
+
+
+@gradient("MatrixSolve", "MatrixTriangularSolve")
+def solve_gradient(
+    matrix: Output, rhs: Output, *, adjoint: bool, lower: bool | None = None, ctx: GradientContext
+) -> tuple[Output, Output]:
+    of_rhs = ctx.add(ctx.node.op, matrix, ctx.grad, adjoint=not adjoint, **ctx.settings("lower"))
+    factors = (ctx.output, of_rhs) if adjoint else (of_rhs, ctx.output)
+    of_matrix = -ctx.add("BatchMatMulV2", *factors, adj_y=True)
+    if lower is None:
+        return of_matrix, of_rhs
+    triangle = ctx.add("MatrixBandPart", of_matrix, *((-1, 0) if lower else (0, -1)))
+    return ctx.unbroadcast(triangle, matrix), ctx.unbroadcast(of_rhs, rhs)

@@ -7,7 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from graphdef.rules import Fact, kernel, shape
+from graphdef.ir.output import Output
+from graphdef.ops._slopes import (
+    to_operands,
+    where_else_zero,
+)
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import broadcast, require, same
 from graphdef.shapes import SCALAR, UNKNOWN, Shape
 from graphdef.tensors import Array
@@ -122,6 +127,12 @@ def select(condition: Array, x: Any, y: Any) -> Any:
     return np.where(condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
 
 
+@gradient("Select")
+def select_gradient(condition: Output, x: Output, y: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
+    zeros = ctx.zeros_like(ctx.grad)
+    return None, ctx.add("Select", condition, ctx.grad, zeros), ctx.add("Select", condition, zeros, ctx.grad)
+
+
 @shape("SelectV2")
 def select_v2_shape(condition: Fact, x: Fact, y: Fact) -> Fact:
     return Fact(broadcast(condition.shape, broadcast(x.shape, y.shape)), handle=x.join(y).handle)
@@ -132,3 +143,8 @@ def select_v2(condition: Array, x: Any, y: Any) -> Any:
     if condition.ndim == 0 and x.shape == y.shape:
         return x if condition else y
     return np.where(condition, x, y)
+
+
+@gradient("SelectV2")
+def select_v2_gradient(condition: Output, x: Output, y: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
+    return to_operands(ctx, *where_else_zero(ctx, condition, ctx.grad))

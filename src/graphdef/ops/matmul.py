@@ -9,7 +9,13 @@ from functools import lru_cache
 import numpy as np
 
 from graphdef.dtypes import DType
-from graphdef.rules import Fact, kernel, shape
+from graphdef.ir.output import Output
+from graphdef.ops._slopes import (
+    cast_like,
+    conjugate,
+    may_stretch,
+)
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import broadcast, require, same
 from graphdef.shapes import SCALAR, UNKNOWN, Dim, Shape
 from graphdef.tensors import Array
@@ -36,6 +42,27 @@ def matmul_shape(a: Fact, b: Fact, *, transpose_a: bool, transpose_b: bool) -> S
 def matmul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
     require(a.ndim == b.ndim == 2, "both inputs must be matrices")
     return _multiply(a.T if transpose_a else a, b.T if transpose_b else b)
+
+
+def _product_gradients(
+    ctx: GradientContext, op: str, flags: tuple[str, str], a: Output, b: Output
+) -> tuple[Output, Output]:
+    """`flags` names the attributes that flip each operand."""
+    flip_a, flip_b = (ctx.node.attrs[flag] for flag in flags)
+    grad = ctx.grad
+    left, right = cast_like(ctx, a, grad), cast_like(ctx, b, grad)
+
+    def product(x: Output, y: Output, *flips: bool) -> Output:
+        return ctx.add(op, x, y, **dict(zip(flags, flips)))
+
+    of_a = product(right, grad, flip_b, True) if flip_a else product(grad, right, False, not flip_b)
+    of_b = product(grad, left, True, flip_a) if flip_b else product(left, grad, not flip_a, False)
+    return cast_like(ctx, of_a, a) if ctx.wanted[0] else of_a, cast_like(ctx, of_b, b) if ctx.wanted[1] else of_b
+
+
+@gradient("MatMul", "SparseMatMul")
+def matmul_gradient(a: Output, b: Output, *, ctx: GradientContext) -> tuple[Output, Output]:
+    return _product_gradients(ctx, "MatMul", ("transpose_a", "transpose_b"), conjugate(ctx, a), conjugate(ctx, b))
 
 
 def _multiply(a: Array, b: Array) -> Array:
@@ -71,6 +98,17 @@ def batch_matmul_v2(a: Array, b: Array, *, adj_x: bool, adj_y: bool, Tout: DType
     return _multiply(a.mT.conj() if adj_x else a, b.mT.conj() if adj_y else b)
 
 
+@gradient("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
+def batch_matmul_gradient(a: Output, b: Output, *, ctx: GradientContext) -> tuple[Output, ...]:
+    grads = _product_gradients(ctx, "BatchMatMulV2", ("adj_x", "adj_y"), a, b)
+    if ctx.node.op == "BatchMatMul":
+        return grads
+    return tuple(
+        ctx.unbroadcast(grad, x) if may_stretch(ctx.shape(x)[:-2], ctx.shape(other)[:-2]) else grad
+        for grad, x, other in zip(grads, (a, b), (b, a))
+    )
+
+
 @shape("Cross")
 def cross_shape(a: Fact, b: Fact) -> Shape:
     merged = a.with_rank_at_least(1).merge(b.shape)
@@ -81,6 +119,11 @@ def cross_shape(a: Fact, b: Fact) -> Shape:
 def cross(a: Array, b: Array) -> Array:
     require(a.shape == b.shape and a.shape[-1:] == (3,), "both inputs must have the same shape, which ends in 3")
     return np.cross(a, b)
+
+
+@gradient("Cross")
+def cross_gradient(a: Output, b: Output, *, ctx: GradientContext) -> tuple[Output, Output]:
+    return ctx.add("Cross", b, ctx.grad), ctx.add("Cross", ctx.grad, a)
 
 
 @lru_cache(maxsize=1024)
@@ -164,3 +207,37 @@ def einsum(inputs: list[Array], *, equation: str) -> Array:
     result = np.zeros([x.shape[kept.index(label)] for label in wanted], x.dtype)
     _arranged(result, wanted, kept)[...] = x
     return result
+
+
+def _add_einsum(ctx: GradientContext, operands: list[tuple[Output, str]], output: str) -> Output:
+    equation = f"{','.join(term for _, term in operands)}->{output}".replace(".", "...")
+    return ctx.add("Einsum", [x for x, _ in operands], equation=equation)
+
+
+def _operand_gradient(ctx: GradientContext, x: Output, term: str, rest: list[tuple[Output, str]]) -> Output:
+    """`rest` is the gradient of the output, then the other operand if there is one."""
+    is_broadcast = any("." in labels for _, labels in rest[1:])
+    target = "." + term.replace(".", "") if is_broadcast else term  # broadcast axes are summed at the front
+    available = "".join(labels for _, labels in rest)
+    if set(target) <= set(available):
+        grad = _add_einsum(ctx, rest, target)
+    else:  # ones bring back the axes that only `x` has
+        shared = "".join(label for label in dict.fromkeys(target) if label in available)
+        grad = _add_einsum(ctx, [(_add_einsum(ctx, rest, shared), shared), (ctx.add("OnesLike", x), term)], target)
+    if not is_broadcast:
+        return grad
+    if "." not in term[1:]:
+        return ctx.unbroadcast(grad, x)
+    return _add_einsum(ctx, [(ctx.unbroadcast(grad, _add_einsum(ctx, [(x, term)], target)), target)], term)
+
+
+@gradient("Einsum")
+def einsum_gradient(inputs: list[Output], *, equation: str, ctx: GradientContext) -> list[Output]:
+    terms, output = _parse(equation, len(inputs))
+    if "." not in output or "." not in "".join(terms):  # an ellipsis on one side only stands for no axes
+        terms, output = [term.replace(".", "") for term in terms], output.replace(".", "")
+    operands = [(conjugate(ctx, x), term) for x, term in zip(inputs, terms)]
+    return [
+        _operand_gradient(ctx, x, term, [(ctx.grad, output), *operands[:slot], *operands[slot + 1 :]])
+        for slot, (x, term) in enumerate(zip(inputs, terms))
+    ]

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphdef.rules import Fact, kernel, shape
+from graphdef import dtypes
+from graphdef.ir.output import Output
+from graphdef.ops._slopes import (
+    cast_like,
+    share_among_ties,
+)
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import require, same
 from graphdef.shapes import Dim, Shape
 from graphdef.tensors import Array
@@ -48,6 +54,19 @@ def top_k_v2(x: Array, k: Array) -> tuple[Array, Array]:
     return top_k(x, k=_count(k))
 
 
+def _flat_positions(ctx: GradientContext, x: Output, indices: Output) -> tuple[Output, Output]:
+    """Indices along the last axis as positions in the flattened tensor, and its length."""
+    length = ctx.add("Size", x, out_type=dtypes.int64)
+    positions = ctx.add("Range", ctx.constant(0, dtypes.int64), length, ctx.constant(1, dtypes.int64))
+    row_starts = ctx.add("Min", ctx.reshape_like(positions, x), -1, keep_dims=True)
+    return row_starts + cast_like(ctx, indices, length), length
+
+
+@gradient("TopK", "TopKV2")
+def top_k_gradient(x: Output, k: Output | None = None, *, ctx: GradientContext) -> Output:
+    return ctx.reshape_like(ctx.add("UnsortedSegmentSum", ctx.grad, *_flat_positions(ctx, x, ctx.node.output(1))), x)
+
+
 @shape("InTopK", "InTopKV2")
 def in_top_k_shape(predictions: Fact, targets: Fact, k: Fact | None = None) -> Shape:
     return Shape([same(predictions.with_rank(2)[0], targets.with_rank(1)[0])])
@@ -81,6 +100,11 @@ def nth_element(x: Array, n: Array, *, reverse: bool) -> Array:
     require(x.ndim and index < x.shape[-1], f"the last axis has no element {index}")
     index = x.shape[-1] - 1 - index if reverse else index
     return np.partition(x, index)[..., index]
+
+
+@gradient("NthElement")
+def nth_element_gradient(x: Output, n: Output, *, ctx: GradientContext) -> Output:
+    return share_among_ties(ctx, x, ctx.add("ExpandDims", ctx.output, -1), ctx.add("ExpandDims", ctx.grad, -1), -1)
 
 
 @shape("LowerBound", "UpperBound")
@@ -150,6 +174,20 @@ def dense_bincount(x: Array, size: Array, weights: Array, *, binary_output: bool
     else:
         np.add.at(bins, places, np.atleast_2d(weights)[is_counted] if weights.size else 1)
     return bins.reshape(*x.shape[:-1], count)
+
+
+@gradient("Bincount", "DenseBincount")
+def bincount_gradient(
+    x: Output, size: Output, weights: Output, *, binary_output: bool = False, ctx: GradientContext
+) -> tuple[None, None, Output]:
+    if binary_output:
+        return None, None, ctx.zeros_like(weights)
+    positions, length = _flat_positions(ctx, ctx.output, x)
+    # Values past the last bin read a zero that is put at the end.
+    positions = ctx.add("Reshape", ctx.add("SelectV2", x < size, positions, length), [-1])
+    grads = ctx.add("Pad", ctx.add("Reshape", ctx.grad, [-1]), [[0, 1]])
+    weighted = ctx.add("Slice", positions, [0], ctx.add("Pack", [ctx.add("Size", weights)]))  # there may be no weights
+    return None, None, ctx.reshape_like(ctx.add("GatherV2", grads, weighted, 0), weights)
 
 
 @shape("HistogramFixedWidth")

@@ -5,9 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-from graphdef.rules import Fact, kernel, shape
+from graphdef import dtypes
+from graphdef.ir.output import Output
+from graphdef.ops._slopes import (
+    cast_like,
+    refuse_complex,
+    share_among_ties,
+)
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import axis_in, require
 from graphdef.shapes import SCALAR, UNKNOWN, Shape
 from graphdef.tensors import Array
@@ -59,6 +67,37 @@ def reduce_sum(x: Array, axes: Array, *, keep_dims: bool) -> Any:
     return _sum(x, _axes(x, axes), keep_dims)
 
 
+def _known_axes(ctx: GradientContext) -> list[int] | None:
+    x, axes = ctx.node.inputs
+    rank, listed = ctx.shape(x).rank, ctx.fact(axes).known_ints()
+    return None if rank is None or listed is None else sorted({axis_in(axis, rank) for axis in listed})
+
+
+def _axes_at_run_time(ctx: GradientContext) -> tuple[Output, Output]:
+    """All axes of the input, and the reduced ones, counted from the front."""
+    x, axes = ctx.node.inputs
+    rank = ctx.add("Rank", x)
+    return ctx.add("Range", 0, rank, 1), cast_like(ctx, ctx.add("Reshape", axes, [-1]), rank) % rank
+
+
+def _aligned(ctx: GradientContext, reduced: Output) -> Output:
+    """A tensor with the shape of the output, made to broadcast against the input."""
+    if ctx.node.attrs["keep_dims"] or ctx.shape(reduced).rank == 0:
+        return reduced
+    if (known := _known_axes(ctx)) is not None:
+        for axis in known:
+            reduced = ctx.add("ExpandDims", reduced, axis)
+        return reduced
+    every, axes = _axes_at_run_time(ctx)
+    sizes = ctx.add("DynamicStitch", [every, axes], [ctx.sizes(ctx.node.inputs[0]), ctx.add("OnesLike", axes)])
+    return ctx.add("Reshape", reduced, sizes)
+
+
+@gradient("Sum")
+def sum_gradient(x: Output, axes: Output, *, ctx: GradientContext) -> Output:
+    return ctx.add("BroadcastTo", _aligned(ctx, ctx.grad), ctx.sizes(x))
+
+
 @kernel("Mean", widens=True)
 def reduce_mean(x: Array, axes: Array, *, keep_dims: bool) -> Any:
     reduced = _axes(x, axes)
@@ -68,9 +107,43 @@ def reduce_mean(x: Array, axes: Array, *, keep_dims: bool) -> Any:
     return total / count
 
 
+@gradient("Mean")
+def mean_gradient(x: Output, axes: Output, *, ctx: GradientContext) -> Output:
+    grad, known = _aligned(ctx, ctx.grad), _known_axes(ctx)
+    if grad.dtype.size < dtypes.float32.size:  # the count may not fit in it
+        grad = ctx.add("Cast", grad, DstT=dtypes.float32)
+    if known is not None and (count := Shape([ctx.shape(x)[axis] for axis in known]).num_elements) is not None:
+        share = grad / max(count, 1)
+    else:
+        before, after = (ctx.add("Size", tensor, out_type=dtypes.int64) for tensor in (x, ctx.output))
+        share = grad / cast_like(ctx, before // ctx.add("Maximum", after, 1), grad)
+    return ctx.add("BroadcastTo", cast_like(ctx, share, x), ctx.sizes(x))
+
+
 @kernel("Prod", widens=True)
 def reduce_prod(x: Array, axes: Array, *, keep_dims: bool) -> Any:
     return x.prod(_axes(x, axes), keepdims=keep_dims)
+
+
+def _product_of_others(ctx: GradientContext, x: Output, axis: int) -> Output:
+    """Without a division, so that zeros do no harm."""
+    before, after = (ctx.add("Cumprod", x, axis, exclusive=True, reverse=reverse) for reverse in (False, True))
+    return before * after
+
+
+@gradient("Prod")
+def prod_gradient(x: Output, axes: Output, *, ctx: GradientContext) -> Output:
+    refuse_complex(ctx)
+    if (known := _known_axes(ctx)) is not None and len(known) == 1:
+        return _aligned(ctx, ctx.grad) * _product_of_others(ctx, x, known[0])
+    every, reduced = _axes_at_run_time(ctx)
+    groups = [reduced, ctx.add("ListDiff", every, reduced)]
+    order = ctx.add("ConcatV2", groups, 0)
+    moved = ctx.add("Transpose", x, order)
+    sides = [ctx.add("Prod", ctx.add("GatherV2", ctx.sizes(x), group, 0), 0) for group in groups]
+    others = _product_of_others(ctx, ctx.add("Reshape", moved, ctx.add("Pack", sides)), 0)
+    restored = ctx.add("Transpose", ctx.reshape_like(others, moved), ctx.add("InvertPermutation", order))
+    return _aligned(ctx, ctx.grad) * ctx.reshape_like(restored, x)
 
 
 def _extremes(x: Array) -> tuple[float, float]:
@@ -85,6 +158,11 @@ def reduce_min(x: Array, axes: Array, *, keep_dims: bool) -> Any:
 @kernel("Max", widens=True)
 def reduce_max(x: Array, axes: Array, *, keep_dims: bool) -> Any:
     return x.max(_axes(x, axes), keepdims=keep_dims, initial=_extremes(x)[0])
+
+
+@gradient("Min", "Max")
+def extreme_gradient(x: Output, axes: Output, *, ctx: GradientContext) -> Output:
+    return share_among_ties(ctx, x, _aligned(ctx, ctx.output), _aligned(ctx, ctx.grad), axes)
 
 
 @kernel("All")
@@ -102,6 +180,12 @@ def euclidean_norm(x: Array, axes: Array, *, keep_dims: bool) -> Any:
     return np.sqrt(_sum(np.asarray(x * x.conj()).real, _axes(x, axes), keep_dims))
 
 
+@gradient("EuclideanNorm")
+def euclidean_norm_gradient(x: Output, axes: Output, *, ctx: GradientContext) -> Output:
+    refuse_complex(ctx)
+    return x * _aligned(ctx, ctx.grad / ctx.output)
+
+
 @shape("L2Loss")
 def l2_loss_shape(x: Fact) -> Shape:
     return SCALAR
@@ -110,6 +194,11 @@ def l2_loss_shape(x: Fact) -> Shape:
 @kernel("L2Loss", widens=True)
 def l2_loss(x: Array) -> Any:
     return np.square(x).sum() / 2
+
+
+@gradient("L2Loss")
+def l2_loss_gradient(x: Output, *, ctx: GradientContext) -> Output:
+    return x * ctx.grad
 
 
 @shape("ArgMax", "ArgMin")
@@ -160,11 +249,46 @@ def cumsum(x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
     return _scan(np.add, x, axis, exclusive, reverse)
 
 
+@gradient("Cumsum")
+def cumsum_gradient(x: Output, axis: Output, *, exclusive: bool, reverse: bool, ctx: GradientContext) -> Output:
+    return ctx.add("Cumsum", ctx.grad, axis, exclusive=exclusive, reverse=not reverse)
+
+
 @kernel("Cumprod", widens=True)
 def cumprod(x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
     return _scan(np.multiply, x, axis, exclusive, reverse)
 
 
+@gradient("Cumprod")
+def cumprod_gradient(x: Output, axis: Output, *, exclusive: bool, reverse: bool, ctx: GradientContext) -> Output:
+    """The first zero along the axis cannot be divided out, so it gets the products that a 1 would give."""
+    refuse_complex(ctx)
+    is_zero = ctx.add("Equal", x, 0)
+    zeros_so_far = ctx.add("Cumsum", ctx.add("Cast", is_zero, DstT=dtypes.int32), axis, reverse=reverse)
+    is_first = is_zero & ctx.add("Equal", zeros_so_far, 1)
+    patched = ctx.add("Cumprod", x + cast_like(ctx, is_first, x), axis, exclusive=exclusive, reverse=reverse)
+    at_first, elsewhere = (
+        ctx.add("Cumsum", products * ctx.grad, axis, exclusive=exclusive, reverse=not reverse)
+        for products in (patched, ctx.output)
+    )
+    divisor = x + cast_like(ctx, is_zero, x)
+    return ctx.add("SelectV2", is_first, at_first, elsewhere) / divisor
+
+
 @kernel("CumulativeLogsumexp", widens=True)
 def cumulative_logsumexp(x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
     return _scan(np.logaddexp, x, axis, exclusive, reverse)
+
+
+@gradient("CumulativeLogsumexp")
+def logsumexp_gradient(x: Output, axis: Output, *, exclusive: bool, reverse: bool, ctx: GradientContext) -> Output:
+    """Summed as logarithms so that nothing overflows, which takes one pass for each sign."""
+    lowest = ctx.constant(float(ml_dtypes.finfo(x.dtype.numpy).min), x.dtype)  # type: ignore[no-untyped-call]
+
+    def of_positive(grad: Output) -> Output:
+        counts = grad > 0
+        logarithm = ctx.add("Log", ctx.add("SelectV2", counts, grad, ctx.constant(1, x.dtype)))
+        terms = ctx.add("SelectV2", counts, logarithm - ctx.output, lowest)
+        return ctx.add("Exp", x + ctx.add(ctx.node.op, terms, axis, exclusive=exclusive, reverse=not reverse))
+
+    return of_positive(ctx.grad) - of_positive(-ctx.grad)

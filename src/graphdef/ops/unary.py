@@ -7,8 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from graphdef.ir.output import Output
 from graphdef.ops import _special
-from graphdef.rules import Fact, kernel, shape
+from graphdef.ops._slopes import (
+    conjugate,
+    refuse_complex,
+)
+from graphdef.rules import Fact, GradientContext, gradient, kernel, no_gradient, shape
 from graphdef.rules.dims import require
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
@@ -107,6 +112,71 @@ def digamma(x: Array) -> Array:
     return _special.digamma(x.astype(np.float64))
 
 
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+
+# The derivative of each function, from its argument and its result.
+_SLOPES: dict[str, Callable[[GradientContext, Output, Output], Output]] = {
+    "Abs": lambda ctx, x, y: ctx.add("Sign", x),
+    "Acos": lambda ctx, x, y: -ctx.add("Rsqrt", 1 - x * x),
+    "Acosh": lambda ctx, x, y: 1 / ctx.add("Sinh", y),
+    "Asin": lambda ctx, x, y: ctx.add("Rsqrt", 1 - x * x),
+    "Asinh": lambda ctx, x, y: 1 / ctx.add("Cosh", y),
+    "Atan": lambda ctx, x, y: 1 / (1 + x * x),
+    "Atanh": lambda ctx, x, y: 1 / (1 - x * x),
+    "Cos": lambda ctx, x, y: -ctx.add("Sin", x),
+    "Cosh": lambda ctx, x, y: ctx.add("Sinh", x),
+    "Digamma": lambda ctx, x, y: ctx.add("Polygamma", ctx.constant(1, x.dtype), x),
+    "Erf": lambda ctx, x, y: ctx.add("Exp", -x * x) * _ERF_SLOPE,
+    "Erfc": lambda ctx, x, y: ctx.add("Exp", -x * x) * -_ERF_SLOPE,
+    "Erfinv": lambda ctx, x, y: ctx.add("Exp", y * y) / _ERF_SLOPE,
+    "Exp": lambda ctx, x, y: y,
+    "Expm1": lambda ctx, x, y: ctx.add("Exp", x),
+    "Lgamma": lambda ctx, x, y: ctx.add("Digamma", x),
+    "Log": lambda ctx, x, y: ctx.add("Reciprocal", x),
+    "Log1p": lambda ctx, x, y: ctx.add("Reciprocal", 1 + x),
+    "Ndtri": lambda ctx, x, y: ctx.add("Exp", y * y / 2) * math.sqrt(math.tau),
+    "Sin": lambda ctx, x, y: ctx.add("Cos", x),
+    "Sinh": lambda ctx, x, y: ctx.add("Cosh", x),
+    "Square": lambda ctx, x, y: x * 2,
+    "Tan": lambda ctx, x, y: 1 + y * y,
+}
+
+no_gradient("Ceil", "Floor", "Rint", "Round")
+
+
+@gradient(*_SLOPES)
+def unary_gradient(x: Output, *, ctx: GradientContext) -> Output:
+    return ctx.grad * conjugate(ctx, _SLOPES[ctx.node.op](ctx, x, ctx.output))
+
+
+@gradient("Tanh", "Sigmoid", "Sqrt", "Rsqrt", "Reciprocal", "Inv")
+def gradient_from_result(x: Output, *, ctx: GradientContext) -> Output:
+    op = "Reciprocal" if ctx.node.op == "Inv" else ctx.node.op
+    y = conjugate(ctx, ctx.output) if op in ("Tanh", "Sigmoid") else ctx.output  # the others' kernels conjugate it
+    return ctx.add(f"{op}Grad", y, ctx.grad)
+
+
+@gradient("Neg", "Conj")
+def reflection_gradient(x: Output, *, ctx: GradientContext) -> Output:
+    return ctx.add(ctx.node.op, ctx.grad)
+
+
+@gradient("Sign")
+def sign_gradient(x: Output, *, ctx: GradientContext) -> Output:
+    refuse_complex(ctx)
+    return ctx.zeros_like(x)
+
+
+@gradient("Real", "Imag", "ComplexAbs", "Angle")
+def complex_part_gradient(x: Output, *, ctx: GradientContext) -> Output:
+    op, zero = ctx.node.op, ctx.constant(0, ctx.grad.dtype)
+    parts = (ctx.grad, zero) if op in ("Real", "ComplexAbs") else (zero, ctx.grad)
+    grad = ctx.add("Complex", *parts, Tout=x.dtype)
+    if op == "ComplexAbs":
+        return grad * ctx.add("Sign", x)
+    return grad / conjugate(ctx, x) if op == "Angle" else grad
+
+
 # Each of these takes the function's result, and the gradient of that result.
 
 
@@ -145,3 +215,20 @@ def rsqrt_grad(y: Array, grad: Array) -> Array:
 def reciprocal_grad(y: Array, grad: Array) -> Array:
     y = _matching(y, grad).conj()
     return np.where(grad == 0, 0, -grad * y * y)
+
+
+# How the slope of each function changes with its result.
+_CURVATURES: dict[str, Callable[[Output], Output]] = {
+    "TanhGrad": lambda y: y * -2,
+    "SigmoidGrad": lambda y: 1 - y * 2,
+    "SqrtGrad": lambda y: -0.5 / y / y,
+    "RsqrtGrad": lambda y: y * y * -1.5,
+    "ReciprocalGrad": lambda y: y * -2,
+    "InvGrad": lambda y: y * -2,
+}
+
+
+@gradient(*_CURVATURES)
+def unary_grad_gradient(y: Output, grad: Output, *, ctx: GradientContext) -> tuple[Output, Output]:
+    refuse_complex(ctx)
+    return ctx.grad * grad * _CURVATURES[ctx.node.op](y), ctx.add(ctx.node.op, y, ctx.grad)
