@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 
+from graphdef.errors import UnsupportedError
+from graphdef.ir.output import Output
+from graphdef.ops._convolution_gradients import Convolution
 from graphdef.ops._convolving import convolve, filter_gradient, input_gradient
 from graphdef.ops._windows import Grid, Window, require_shape, sizes_in, window_of, windowed
-from graphdef.rules import Fact, kernel, shape
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import product, require, same
 from graphdef.shapes import Dim, Shape
 from graphdef.tensors import Array
@@ -224,3 +227,46 @@ def like_filter_shape(x: Fact, weights: Fact, grad: Fact, window: Window) -> Sha
 @windowed
 def filter_grad_like(x: Array, weights: Array, grad: Array, window: Window) -> Array:
     return _filter_grad(x, weights.shape, grad, window)
+
+
+# Gradient rules
+
+
+@gradient("Conv2D", "Conv3D", "DepthwiseConv2dNative")
+def conv_gradient(x: Output, weights: Output, *, ctx: GradientContext) -> tuple[Output, Output]:
+    conv = Convolution(ctx, x, weights)
+    return conv.to_image(weights, ctx.grad), conv.to_weights(x, ctx.grad)
+
+
+@gradient("Conv")
+def general_conv_gradient(
+    x: Output, weights: Output, *, strides: list[int], padding: str, batch_dims: int, ctx: GradientContext
+) -> tuple[Output, Output]:
+    if padding == "EXPLICIT" and len(strides) == 5:
+        raise UnsupportedError("explicit padding has no gradient in three dimensions")
+
+    def with_one_batch_axis(tensor: Output) -> Output:
+        image_sizes = ctx.add("Slice", ctx.sizes(tensor), [batch_dims], [-1])
+        return ctx.add("Reshape", tensor, ctx.add("ConcatV2", [ctx.constant([-1]), image_sizes], 0))
+
+    images, grad = (tensor if batch_dims == 1 else with_one_batch_axis(tensor) for tensor in (x, ctx.grad))
+    conv = Convolution(ctx, images, weights)
+    return ctx.reshape_like(conv.to_image(weights, grad), x), conv.to_weights(images, grad)
+
+
+@gradient("Conv2DBackpropInput", "Conv2DBackpropInputV2", "Conv3DBackpropInput", "Conv3DBackpropInputV2")
+@gradient("DepthwiseConv2dNativeBackpropInput")
+def input_grad_gradient(
+    sizes: Output, weights: Output, grad: Output, *, ctx: GradientContext
+) -> tuple[None, Output, Output]:
+    conv = Convolution(ctx, ctx.output, weights)
+    return None, conv.to_weights(ctx.grad, grad), conv.forward(ctx.grad, weights)
+
+
+@gradient("Conv2DBackpropFilter", "Conv2DBackpropFilterV2", "Conv3DBackpropFilter", "Conv3DBackpropFilterV2")
+@gradient("DepthwiseConv2dNativeBackpropFilter")
+def filter_grad_gradient(
+    x: Output, sizes: Output, grad: Output, *, ctx: GradientContext
+) -> tuple[Output, None, Output]:
+    conv = Convolution(ctx, x, ctx.output)
+    return conv.to_image(ctx.grad, grad), None, conv.forward(x, ctx.grad)

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from graphdef.ir.output import Output
 from graphdef.ops._quantised import along, bounds_shape
 from graphdef.ops._rounding import round_half_away
-from graphdef.rules import Fact, kernel, shape
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import require
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
@@ -145,3 +146,31 @@ def round_trip(
     if range_given:
         x = np.clip(x, np.where(by_low, low, first * step), np.where(by_low, last * step, high))
     return (np.rint(x * scale) if round_mode == "HALF_TO_EVEN" else np.floor(x * scale + x.dtype.type(0.5))) * step
+
+
+# Gradient rules, which pass straight through the rounding
+
+
+@gradient("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+def fake_quant_gradient(x: Output, *bounds: Output, ctx: GradientContext) -> tuple[Output, ...]:
+    settings = ctx.settings("min", "max", "num_bits", "narrow_range")
+    return tuple(ctx.add_all(f"{ctx.node.op}Gradient", ctx.grad, x, *bounds, **settings))
+
+
+@gradient("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3")
+def round_trip_gradient(*inputs: Output, ctx: GradientContext) -> Output:
+    return ctx.grad
+
+
+@gradient("QuantizeAndDequantizeV4")
+def clipped_round_trip_gradient(
+    x: Output, low: Output, high: Output, *, axis: int, ctx: GradientContext
+) -> tuple[Output, Output, Output]:
+    """As in TensorFlow, the bounds stop the gradient even without `range_given`."""
+    start, end = low, high
+    if axis != -1:
+        ones = ctx.add("OnesLike", ctx.add("Slice", ctx.sizes(x), [axis + 1], [-1]))
+        sizes = ctx.add("ConcatV2", [ctx.constant([-1]), ones], 0)
+        start, end = ctx.add("Reshape", low, sizes), ctx.add("Reshape", high, sizes)
+    inside = ctx.add("LogicalAnd", ctx.add("GreaterEqual", x, start), ctx.add("LessEqual", x, end))
+    return ctx.add("SelectV2", inside, ctx.grad, ctx.zeros_like(x)), ctx.zeros_like(low), ctx.zeros_like(high)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphdef.rules import Fact, kernel, shape
+from graphdef.ir.output import Output
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import broadcast, require, same
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
@@ -46,3 +47,26 @@ def sparse_cross_entropy(logits: Array, labels: Array) -> tuple[Array, Array]:
     grad = np.exp(logs)
     grad[chosen] -= 1
     return -logs[chosen], grad
+
+
+def _logits_gradient(logits: Output, ctx: GradientContext) -> Output:
+    """As in TensorFlow, the second output is taken for the loss's slope. It is, if each row of labels sums to 1."""
+    grad = ctx.add("ExpandDims", ctx.grad, -1) * ctx.node.output(1)
+    if slope_grad := ctx.given[1]:
+        shares = ctx.add("Softmax", logits)
+        grad += (slope_grad - ctx.add("Sum", slope_grad * shares, -1, keep_dims=True)) * shares
+    return grad
+
+
+@gradient("SoftmaxCrossEntropyWithLogits")
+def cross_entropy_gradient(logits: Output, labels: Output, *, ctx: GradientContext) -> tuple[Output, Output]:
+    matrix = logits + ctx.zeros_like(labels)
+    labels_grad = ctx.add("ExpandDims", -ctx.grad, -1) * ctx.add("LogSoftmax", matrix)
+    if slope_grad := ctx.given[1]:
+        labels_grad -= slope_grad
+    return ctx.unbroadcast(_logits_gradient(matrix, ctx), logits), ctx.unbroadcast(labels_grad, labels)
+
+
+@gradient("SparseSoftmaxCrossEntropyWithLogits")
+def sparse_cross_entropy_gradient(logits: Output, labels: Output, *, ctx: GradientContext) -> Output:
+    return _logits_gradient(logits, ctx)

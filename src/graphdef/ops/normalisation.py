@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from graphdef.errors import UnsupportedError
-from graphdef.rules import Fact, kernel, shape
+from graphdef.ir.output import Output
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import require, same, same_shape
 from graphdef.shapes import UNKNOWN, Dim, Shape
 from graphdef.tensors import Array
@@ -237,3 +238,159 @@ def lrn_grad(grad: Array, x: Array, y: Array, *, depth_radius: int, bias: float,
     require(grad.shape == x.shape == y.shape, "the inputs must have one shape")
     norm = bias + alpha * _neighbour_sums(x * x, depth_radius)
     return grad * norm**-beta - 2 * alpha * beta * x * _neighbour_sums(grad * y / norm, depth_radius)
+
+
+# Gradient rules
+
+
+@gradient("BiasAdd", "BiasAddV1")
+def bias_add_gradient(x: Output, bias: Output, *, ctx: GradientContext) -> tuple[Output, Output]:
+    return ctx.grad, ctx.add("BiasAddGrad", ctx.grad, **ctx.settings("data_format"))
+
+
+@gradient("BiasAddGrad")
+def bias_add_grad_gradient(grad: Output, *, ctx: GradientContext) -> Output:
+    return ctx.add("BiasAdd", ctx.zeros_like(grad), ctx.grad, **ctx.settings("data_format"))
+
+
+@gradient("LRN")
+def lrn_gradient(x: Output, *, ctx: GradientContext) -> Output:
+    return ctx.add("LRNGrad", ctx.grad, x, ctx.output, **ctx.settings("depth_radius", "bias", "alpha", "beta"))
+
+
+class _Channels:
+    """Arithmetic between images and vectors with an element for each channel, in the vectors' dtype."""
+
+    def __init__(self, ctx: GradientContext, x: Output, vector: Output, data_format: str) -> None:
+        self.ctx, self.x, self.vector = ctx, x, vector
+        self.rank, self.is_first = len(data_format), _channel_axis(data_format) == 1
+        self.axes = [axis for axis, name in enumerate(data_format) if name != "C"]
+
+    def _cast(self, tensor: Output, like: Output) -> Output:
+        return tensor if tensor.dtype.base is like.dtype.base else self.ctx.add("Cast", tensor, DstT=like.dtype.base)
+
+    def widened(self, tensor: Output) -> Output:
+        return self._cast(tensor, self.vector)
+
+    def narrowed(self, image: Output) -> Output:
+        return self._cast(image, self.x)
+
+    def along(self, vector: Output) -> Output:
+        return self.ctx.add("Reshape", vector, [-1, *[1] * (self.rank - 2)]) if self.is_first else vector
+
+    def sum(self, image: Output) -> Output:
+        return self.ctx.add("Sum", image, self.axes)
+
+    def mean(self, image: Output) -> Output:
+        return self.ctx.add("Mean", image, self.axes)
+
+    def count(self) -> Output:
+        return self.ctx.add("Prod", self.widened(self.ctx.add("GatherV2", self.ctx.sizes(self.x), self.axes, 0)), 0)
+
+
+def _norm_gradients(
+    channels: _Channels, centred: Output, scale: Output, variance: Output, epsilon: float
+) -> tuple[Output, Output, Output, Output, Output]:
+    """Those of the input, the scale, the offset, the mean and the variance, with the last two taken as given."""
+    ctx = channels.ctx
+    grad, inverse = channels.widened(ctx.grad), ctx.add("Rsqrt", variance + epsilon)
+    factor, offset_grad, scale_grad = scale * inverse, channels.sum(grad), channels.sum(grad * centred) * inverse
+    variance_grad = scale_grad * factor * inverse * -0.5
+    return grad * channels.along(factor), scale_grad, offset_grad, -offset_grad * factor, variance_grad
+
+
+@gradient("BatchNormWithGlobalNormalization")
+def global_norm_gradient(
+    x: Output,
+    mean: Output,
+    variance: Output,
+    offset: Output,
+    scale: Output,
+    *,
+    variance_epsilon: float,
+    scale_after_normalization: bool,
+    ctx: GradientContext,
+) -> tuple[Output, ...]:
+    used = scale if scale_after_normalization else ctx.add("OnesLike", variance)
+    x_grad, scale_grad, offset_grad, mean_grad, variance_grad = _norm_gradients(
+        _Channels(ctx, x, mean, "NHWC"), x - mean, used, variance, variance_epsilon
+    )
+    return (
+        x_grad,
+        mean_grad,
+        variance_grad,
+        offset_grad,
+        scale_grad if scale_after_normalization else ctx.zeros_like(scale),
+    )
+
+
+@gradient("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+def batch_norm_gradient(
+    x: Output,
+    scale: Output,
+    offset: Output,
+    mean: Output,
+    variance: Output,
+    *,
+    epsilon: float,
+    data_format: str,
+    is_training: bool,
+    exponential_avg_factor: float,
+    ctx: GradientContext,
+) -> tuple[Output | None, ...]:
+    """Unlike TensorFlow's, it also follows the statistics that go in and come out."""
+    channels, weight = _Channels(ctx, x, scale, data_format), exponential_avg_factor
+    wide = channels.widened(x)
+    centred = wide - channels.along(channels.mean(wide) if is_training else mean)
+    used_variance = channels.mean(centred * centred) if is_training else variance
+    x_grad, scale_grad, offset_grad, mean_grad, variance_grad = _norm_gradients(
+        channels, centred, scale, used_variance, epsilon
+    )
+    count = channels.count()
+    new_mean_grad, new_variance_grad, saved_mean_grad, saved_variance_grad = ctx.given[1:5]
+    if saved_mean_grad:
+        mean_grad += saved_mean_grad
+    if saved_variance_grad:
+        variance_grad += saved_variance_grad
+    if new_mean_grad:
+        mean_grad += new_mean_grad * (weight if is_training else 1)
+    if new_variance_grad:
+        variance_grad += new_variance_grad * (count / ctx.add("Maximum", count - 1, 1.0) * weight if is_training else 1)
+    if not is_training:
+        return channels.narrowed(x_grad), scale_grad, offset_grad, mean_grad, variance_grad
+    x_grad += channels.along(mean_grad / count) + centred * channels.along(variance_grad * 2 / count)
+    old = [grad * (1 - weight) if grad and weight != 1 else None for grad in (new_mean_grad, new_variance_grad)]
+    return channels.narrowed(x_grad), scale_grad, offset_grad, *old
+
+
+@gradient(*_BATCH_NORM_GRADS)
+def batch_norm_grad_gradient(
+    grad: Output,
+    x: Output,
+    scale: Output,
+    mean: Output,
+    variance: Output,
+    *reserve: Output,
+    epsilon: float,
+    data_format: str,
+    is_training: bool,
+    ctx: GradientContext,
+) -> tuple[Output, ...]:
+    """The kernel's steps, backwards. What the saved statistics get reaches `x` through the op that saved them."""
+    channels = _Channels(ctx, x, scale, data_format)
+    along, grad, incoming = channels.along, channels.widened(grad), channels.widened(ctx.grad)
+    inverse = ctx.add("Rsqrt", variance + epsilon)
+    standard = (channels.widened(x) - along(mean)) * along(inverse)
+    scaled, to_scale_grad, to_offset_grad = incoming * along(scale * inverse), ctx.grad_of(1), ctx.grad_of(2)
+    if is_training:
+        to_scale_grad -= channels.mean(scaled * standard)
+        to_offset_grad -= channels.mean(scaled)
+    to_grad = scaled + standard * along(to_scale_grad) + along(to_offset_grad)
+    to_standard = grad * along(to_scale_grad)
+    if is_training:
+        slope = along(channels.mean(grad * standard))
+        to_standard -= scaled * slope
+        grad = grad - along(channels.mean(grad)) - standard * slope
+    to_x, to_scale = to_standard * along(inverse), channels.sum(incoming * grad) * inverse
+    to_variance = (to_scale * scale + channels.sum(to_standard * standard)) * inverse * inverse * -0.5
+    return channels.narrowed(to_grad), channels.narrowed(to_x), to_scale, -channels.sum(to_x), to_variance

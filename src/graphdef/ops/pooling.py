@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from graphdef.errors import UnsupportedError
+from graphdef.ir.output import Output
 from graphdef.ops._windows import Grid, Window, filled, lowest, require_shape, sizes_in, window_of, windowed
-from graphdef.rules import Fact, kernel, shape
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import divided, require, same
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
@@ -262,3 +264,65 @@ def argmax_grad_grad(
     require(grad.shape == x.shape, "the gradient must have the input's shape")
     grid = _argmax_grid(x, ksize, strides, padding)
     return grad.take(_batch_positions(argmax, x, grid, include_batch_in_index))
+
+
+# Gradient rules
+
+_WINDOW = ("ksize", "strides", "padding", "data_format")
+
+
+@gradient("AvgPool", "AvgPool3D")
+def avg_pool_gradient(x: Output, *, ctx: GradientContext) -> Output:
+    return ctx.add(f"{ctx.node.op}Grad", ctx.sizes(x), ctx.grad, **ctx.settings(*_WINDOW))
+
+
+@gradient("AvgPoolGrad", "AvgPool3DGrad")
+def avg_pool_grad_gradient(sizes: Output, grad: Output, *, ctx: GradientContext) -> tuple[None, Output]:
+    return None, ctx.add(ctx.node.op.removesuffix("Grad"), ctx.grad, **ctx.settings(*_WINDOW))
+
+
+@gradient("MaxPool", "MaxPoolV2", "MaxPool3D")
+def max_pool_gradient(x: Output, *window: Output, data_format: str, ctx: GradientContext) -> Output:
+    ksize = ctx.fact(window[0]).known_ints() if window else ctx.node.attrs["ksize"]
+    if ksize and ksize[data_format.index("C")] != 1:
+        raise UnsupportedError("pooling across channels has no gradient")
+    op = "MaxPoolGradV2" if window else f"{ctx.node.op}Grad"
+    return ctx.add(op, x, ctx.output, ctx.grad, *window, **ctx.settings(*_WINDOW, "explicit_paddings"))
+
+
+@gradient("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")
+def max_pool_grad_gradient(
+    x: Output, y: Output, grad: Output, *window: Output, padding: str, ctx: GradientContext
+) -> tuple[Output, Output, Output]:
+    image, incoming, settings = x, ctx.grad, ctx.settings(*_WINDOW)
+    if padding == "EXPLICIT":  # which MaxPoolGradGrad lacks
+        pads = np.array(ctx.node.attrs["explicit_paddings"], np.int32).reshape(-1, 2)
+        image, incoming = ctx.add("PadV2", x, pads, ctx.constant(-np.inf, x.dtype.base)), ctx.add("Pad", incoming, pads)
+        settings["padding"] = "VALID"
+    picked = ctx.add(ctx.node.op.replace("Grad", "GradGrad"), image, y, incoming, *window, **settings)
+    return ctx.zeros_like(x), ctx.zeros_like(y), picked
+
+
+@gradient("MaxPoolGradGrad", "MaxPoolGradGradV2", "MaxPool3DGradGrad")
+def max_pool_grad_grad_gradient(
+    x: Output, y: Output, grad: Output, *window: Output, ctx: GradientContext
+) -> tuple[Output, Output, Output]:
+    scattered = ctx.add(ctx.node.op.replace("GradGrad", "Grad"), x, y, ctx.grad, *window, **ctx.settings(*_WINDOW))
+    return ctx.zeros_like(x), ctx.zeros_like(y), scattered
+
+
+@gradient("MaxPoolWithArgmax")
+def with_argmax_gradient(x: Output, *, ctx: GradientContext) -> Output:
+    settings = ctx.settings(*_WINDOW, "include_batch_in_index")
+    return ctx.add("MaxPoolGradWithArgmax", x, ctx.grad, ctx.node.output(1), **settings)
+
+
+@gradient("MaxPoolGradWithArgmax")
+def argmax_grad_gradient(
+    x: Output, grad: Output, argmax: Output, *, include_batch_in_index: bool, ctx: GradientContext
+) -> tuple[Output, Output]:
+    """TensorFlow's CPU has no MaxPoolGradGradWithArgmax."""
+    batch_dims = int(not include_batch_in_index)
+    sizes = ctx.add("ConcatV2", [ctx.add("Slice", ctx.sizes(x), [0], [batch_dims]), ctx.constant([-1])], 0)
+    flat = ctx.add("Reshape", ctx.grad, sizes)
+    return ctx.zeros_like(x), ctx.add("GatherV2", flat, argmax, batch_dims, batch_dims=batch_dims)

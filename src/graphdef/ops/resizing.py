@@ -10,9 +10,10 @@ from functools import partial
 
 import numpy as np
 
+from graphdef.ir.output import Output
 from graphdef.ops._images import resized
 from graphdef.ops._rounding import round_half_away
-from graphdef.rules import Fact, kernel, shape
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import require, same
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
@@ -210,3 +211,27 @@ def scale_and_translate(
     require(all(images.shape[1:3]), "the images must have a height and a width")
     sides = zip(images.shape[1:3], size.tolist(), scale, translation)
     return _resample(images, [_filter_taps(old, new, by, shift, name, antialias) for old, new, by, shift in sides])
+
+
+# Gradient rules
+
+_GRID = ("align_corners", "half_pixel_centers")
+
+
+def _height_and_width(images: Output, ctx: GradientContext) -> Output:
+    return ctx.add("Slice", ctx.sizes(images), [1], [2])
+
+
+@gradient("ResizeBilinear")
+def resize_bilinear_gradient(images: Output, size: Output, *, ctx: GradientContext) -> Output:
+    return ctx.add("ResizeBilinearGrad", ctx.grad, images, **ctx.settings(*_GRID))
+
+
+@gradient("ResizeNearestNeighbor")
+def resize_nearest_gradient(images: Output, size: Output, *, ctx: GradientContext) -> Output:
+    return ctx.add("ResizeNearestNeighborGrad", ctx.grad, _height_and_width(images, ctx), **ctx.settings(*_GRID))
+
+
+@gradient("ResizeBilinearGrad", "ResizeNearestNeighborGrad")
+def resize_grad_gradient(grads: Output, original: Output, *, ctx: GradientContext) -> Output:
+    return ctx.add(ctx.node.op.removesuffix("Grad"), ctx.grad, _height_and_width(grads, ctx), **ctx.settings(*_GRID))
