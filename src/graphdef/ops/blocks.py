@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphdef.ir.output import Output
 from graphdef.ops._arrays import ints_of, margins, padded, vector
-from graphdef.rules import Fact, kernel, shape
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import divided, product, require, same, total
 from graphdef.shapes import Dim, Shape
 from graphdef.tensors import Array
@@ -168,3 +169,12 @@ def depth_to_space(x: Array, *, block_size: int, data_format: str) -> Array:
     tiles = x.reshape(batch, height, width, block_size, block_size, depth).swapaxes(2, 3)
     result = tiles.reshape(batch, height * block_size, width * block_size, depth)
     return result if data_format == "NHWC" else np.moveaxis(result, 3, 1)
+
+
+_OPPOSITES = {"SpaceToBatchND": "BatchToSpaceND", "SpaceToBatch": "BatchToSpace", "SpaceToDepth": "DepthToSpace"}
+_OPPOSITES |= {back: forth for forth, back in _OPPOSITES.items()}
+
+
+@gradient(*_OPPOSITES)
+def block_gradient(x: Output, *how: Output, ctx: GradientContext) -> Output:
+    return ctx.add(_OPPOSITES[ctx.node.op], ctx.grad, *how, **ctx.settings("block_size", "data_format"))

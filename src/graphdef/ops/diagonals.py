@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphdef.ir.output import Output
 from graphdef.ops._arrays import zeros
-from graphdef.rules import Fact, kernel, shape
+from graphdef.ops._layout import sum_of_all
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import require
 from graphdef.shapes import UNKNOWN, Dim, Shape
 from graphdef.tensors import Array
@@ -41,6 +43,11 @@ def diag_part_shape(x: Fact) -> Shape:
 def diag_part(x: Array) -> Array:
     count = _half(Shape(x.shape)).num_elements or 0
     return x.reshape(count, count).diagonal().reshape(x.shape[: x.ndim // 2])
+
+
+@gradient("Diag", "DiagPart")
+def diag_gradient(x: Output, *, ctx: GradientContext) -> Output:
+    return ctx.add("DiagPart" if ctx.node.op == "Diag" else "Diag", ctx.grad)
 
 
 class _Band(NamedTuple):
@@ -138,6 +145,35 @@ def matrix_diag_v2(
     return _set_band(np.full((*x.shape[: -1 - len(band.stack)], *sizes), padding, x.dtype), x, band, align)
 
 
+def _sibling(ctx: GradientContext, op: str, *inputs: Output) -> Output:
+    """Add `op` in the node's own version and alignment."""
+    version = ctx.node.op[-2:] if ctx.node.op.endswith(("V2", "V3")) else ""
+    return ctx.add(op + version, *inputs, **ctx.settings("align"))
+
+
+def _band_of_grad(ctx: GradientContext, k: Output | None) -> Output:
+    how = () if k is None else (k, ctx.constant(0, ctx.grad.dtype))
+    return _sibling(ctx, "MatrixDiagPart", ctx.grad, *how)
+
+
+def _padding_gradient(ctx: GradientContext) -> Output:
+    x, *how, padding = ctx.node.inputs
+    is_padding = ctx.add(ctx.node.op, ctx.zeros_like(x), *how, ctx.add("OnesLike", padding), **ctx.settings("align"))
+    return sum_of_all(ctx, ctx.grad * is_padding)
+
+
+@gradient("MatrixDiag")
+def matrix_diag_gradient(x: Output, *, ctx: GradientContext) -> Output:
+    return _band_of_grad(ctx, None)
+
+
+@gradient("MatrixDiagV2", "MatrixDiagV3")
+def matrix_diag_v2_gradient(
+    x: Output, k: Output, rows: Output, columns: Output, padding: Output, *, ctx: GradientContext
+) -> tuple[Output | None, ...]:
+    return _band_of_grad(ctx, k), None, None, None, _padding_gradient(ctx)
+
+
 @shape("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
 def matrix_diag_part_shape(x: Fact, k: Fact | None = None, padding: Fact | None = None) -> Shape:
     x.with_rank_at_least(2)
@@ -157,6 +193,18 @@ def matrix_diag_part(
     target, source = band.places(rows, columns, longest, align)
     packed[target] = x[source]
     return packed
+
+
+@gradient("MatrixDiagPart")
+def matrix_diag_part_gradient(x: Output, *, ctx: GradientContext) -> Output:
+    return ctx.add("MatrixSetDiag", ctx.zeros_like(x), ctx.grad)
+
+
+@gradient("MatrixDiagPartV2", "MatrixDiagPartV3")
+def matrix_diag_part_v2_gradient(
+    x: Output, k: Output, padding: Output, *, ctx: GradientContext
+) -> tuple[Output, None, Output]:
+    return _sibling(ctx, "MatrixSetDiag", ctx.zeros_like(x), ctx.grad, k), None, _padding_gradient(ctx)
 
 
 @shape("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
@@ -179,6 +227,14 @@ def matrix_set_diag(x: Array, diagonals: Array, k: Array | None = None, *, align
     return _set_band(x.copy(), diagonals, band, align)
 
 
+@gradient("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
+def matrix_set_diag_gradient(
+    x: Output, diagonals: Output, k: Output | None = None, *, ctx: GradientContext
+) -> tuple[Output, Output]:
+    kept = _sibling(ctx, "MatrixSetDiag", ctx.grad, ctx.zeros_like(diagonals), *ctx.node.inputs[2:])
+    return kept, _band_of_grad(ctx, k)
+
+
 @shape("MatrixBandPart")
 def matrix_band_part_shape(x: Fact, lower: Fact, upper: Fact) -> Fact | Shape:
     x.with_rank_at_least(2)
@@ -193,3 +249,8 @@ def matrix_band_part(x: Array, lower: Array, upper: Array) -> Array:
     offsets = np.arange(columns) - np.arange(rows)[:, None]
     inside = ((lower < 0) | (offsets >= -lower)) & ((upper < 0) | (offsets <= upper))
     return np.where(inside, x, zeros((), x.dtype))
+
+
+@gradient("MatrixBandPart")
+def matrix_band_part_gradient(x: Output, lower: Output, upper: Output, *, ctx: GradientContext) -> Output:
+    return ctx.add("MatrixBandPart", ctx.grad, lower, upper)

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from graphdef.dtypes import DType
+from graphdef.ir.output import Output
 from graphdef.ops._arrays import inserted, spelled_shape, zeros
-from graphdef.rules import Fact, kernel, shape
+from graphdef.ops._layout import sum_of_all
+from graphdef.rules import Fact, GradientContext, gradient, kernel, no_gradient, shape
 from graphdef.rules.dims import require
 from graphdef.shapes import UNKNOWN, Shape
 from graphdef.tensors import Array
@@ -23,6 +25,11 @@ def fill_shape(sizes: Fact, value: Fact) -> Shape:
 @kernel("Fill", expands=True, carries=("value",))
 def fill(sizes: Array, value: Array) -> Array:
     return np.full(sizes.tolist(), value.reshape(()), value.dtype)
+
+
+@gradient("Fill")
+def fill_gradient(sizes: Output, value: Output, *, ctx: GradientContext) -> tuple[None, Output]:
+    return None, ctx.reshape_like(sum_of_all(ctx, ctx.grad), value)
 
 
 @shape("Empty")
@@ -75,6 +82,9 @@ def range_of(start: Array, limit: Array, delta: Array) -> Array:
     return start + np.arange(_range_size(start, limit, delta)).astype(start.dtype, copy=False) * delta
 
 
+no_gradient("ZerosLike", "OnesLike", "Empty", "Range")
+
+
 @shape("LinSpace")
 def lin_space_shape(start: Fact, stop: Fact, count: Fact) -> Shape:
     for scalar in (start, stop, count):
@@ -94,6 +104,12 @@ def lin_space(start: Array, stop: Array, count: Array) -> Array:
     return values
 
 
+@gradient("LinSpace")
+def lin_space_gradient(start: Output, stop: Output, count: Output, *, ctx: GradientContext) -> tuple[Output, Output]:
+    way = ctx.add("LinSpace", ctx.constant(0, ctx.grad.dtype), ctx.constant(1, ctx.grad.dtype), count)
+    return ctx.add("Sum", ctx.grad * (1 - way), 0), ctx.add("Sum", ctx.grad * way, 0)
+
+
 @shape("OneHot")
 def one_hot_shape(indices: Fact, depth: Fact, on: Fact, off: Fact, *, axis: int) -> Shape:
     for scalar in (depth, on, off):
@@ -111,3 +127,11 @@ def one_hot(indices: Array, depth: Array, on: Array, off: Array, *, axis: int) -
     axis %= indices.ndim + 1
     classes = np.arange(depth.item()).reshape(depth.item(), *[1] * (indices.ndim - axis))
     return np.where(np.expand_dims(indices, axis) == classes, on, off)
+
+
+@gradient("OneHot")
+def one_hot_gradient(
+    indices: Output, depth: Output, on: Output, off: Output, *, axis: int, ctx: GradientContext
+) -> tuple[None, None, Output, Output]:
+    hot = ctx.add("OneHot", indices, depth, ctx.add("OnesLike", on), ctx.zeros_like(off), axis=axis)
+    return None, None, sum_of_all(ctx, ctx.grad * hot), sum_of_all(ctx, ctx.grad * (1 - hot))

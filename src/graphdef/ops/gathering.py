@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from graphdef import dtypes
 from graphdef.errors import InvalidArgumentError, quoted
+from graphdef.ir.output import Output
 from graphdef.ops._arrays import check_indices, spelled_shape, vector, with_size, zeros
-from graphdef.rules import Fact, kernel, shape
+from graphdef.ops._layout import cast, entry, folded, packed, positions, span
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import axis_in, require
 from graphdef.shapes import UNKNOWN, Shape
 from graphdef.tensors import Array
@@ -71,6 +74,37 @@ def take(x: Array, indices: Array, axis: int, batch_dims: int = 0) -> Array:
     return blocks[np.arange(count)[:, None], :, indices.reshape(count, -1)].swapaxes(1, 2).reshape(sizes)
 
 
+@gradient("Gather", "GatherV2")
+def gather_gradient(
+    x: Output, indices: Output, axis: Output | int = 0, *, batch_dims: int = 0, ctx: GradientContext
+) -> Output:
+    return untake(ctx, ctx.sizes(x, dtypes.int64), indices, axis, batch_dims)
+
+
+def untake(ctx: GradientContext, sizes: Output, indices: Output, axis: Output | int, batch_dims: int = 0) -> Output:
+    """The gradient of `take`, for a tensor of these int64 sizes."""
+    if indices.dtype.base is not dtypes.int32:
+        indices = cast(ctx, indices, dtypes.int64)
+    length = entry(ctx, sizes, axis)
+    if (axis if isinstance(axis, int) else ctx.fact(axis).scalar()) == 0:
+        return ctx.add("UnsortedSegmentSum", ctx.grad, indices, length)
+
+    def count(part: Output) -> Output:
+        return folded(ctx, ctx.add("Prod", part, 0))
+
+    # As [batches, blocks, picks, inner], the gradient is summed into the rows of one matrix.
+    batch = batch_dims if batch_dims >= 0 else ctx.add("Rank", indices) + batch_dims
+    batches, blocks = count(span(ctx, sizes, 0, batch)), count(span(ctx, sizes, batch, axis))
+    picks = count(span(ctx, ctx.sizes(indices, dtypes.int64), batch))
+    inner = count(span(ctx, span(ctx, sizes, axis), 1))
+    zero, one = ctx.constant(0, dtypes.int64), ctx.constant(1, dtypes.int64)
+    block_count = folded(ctx, batches * blocks)
+    starts = ctx.add("Reshape", ctx.add("Range", zero, block_count, one) * length, packed(ctx, batches, blocks, one))
+    rows = starts + ctx.add("Reshape", cast(ctx, indices, dtypes.int64), packed(ctx, batches, one, picks))
+    grad = ctx.add("Reshape", ctx.grad, packed(ctx, batches, blocks, picks, inner))
+    return ctx.add("Reshape", ctx.add("UnsortedSegmentSum", grad, rows, folded(ctx, block_count * length)), sizes)
+
+
 def _addressed_shape(whole: Shape, indices: Shape) -> Shape:
     """The shape of the slices of `whole` that the rows of `indices` point at."""
     require(indices.rank != 0, "the indices must have an axis")
@@ -118,6 +152,26 @@ def gather_nd(x: Array, indices: Array, *, bad_indices_policy: str = "") -> Arra
     return found.reshape([size or 0 for size in sizes or ()])
 
 
+def _policy(ctx: GradientContext) -> dict[str, Any]:
+    return ctx.settings("bad_indices_policy")
+
+
+@gradient("GatherNd")
+def gather_nd_gradient(x: Output, indices: Output, *, ctx: GradientContext) -> Output:
+    return ungather_nd(ctx, ctx.sizes(x, dtypes.int64), indices)
+
+
+def ungather_nd(ctx: GradientContext, sizes: Output, indices: Output) -> Output:
+    """The gradient of `gather_nd`, for a tensor of these int64 sizes."""
+    grad, known = ctx.grad, ctx.shape(indices)
+    # TensorFlow's ScatterNd takes neither an index of no numbers, nor one index that is not in a matrix.
+    if known[-1] == 0:
+        return ctx.add("Sum", grad, folded(ctx, ctx.add("Range", 0, ctx.add("Rank", indices) - 1, 1)))
+    if known.rank in (None, 1):
+        grad, indices = ctx.add("ExpandDims", grad, 0), ctx.add("ExpandDims", indices, 0)
+    return ctx.add("ScatterNd", cast(ctx, indices, dtypes.int64), grad, sizes, **_policy(ctx))
+
+
 def _check_updates(whole: Shape, indices: Shape, updates: Shape) -> None:
     needed = _addressed_shape(whole, indices)
     require(needed.is_compatible_with(updates), f"the updates must have the shape {needed}")
@@ -150,6 +204,17 @@ def scatter_nd(indices: Array, updates: Array, sizes: Array, *, bad_indices_poli
     return scatter_into(zeros(sizes.tolist(), updates.dtype), indices, updates, np.add, bad_indices_policy)
 
 
+def _picked(ctx: GradientContext, x: Output, indices: Output) -> Output:
+    return ctx.add("GatherNd", x, indices, **_policy(ctx))
+
+
+@gradient("ScatterNd")
+def scatter_nd_gradient(
+    indices: Output, updates: Output, sizes: Output, *, ctx: GradientContext
+) -> tuple[None, Output]:
+    return None, _picked(ctx, ctx.grad, indices)
+
+
 _TENSOR_SCATTERS: dict[str, np.ufunc | None] = {
     "TensorScatterUpdate": None,
     "TensorScatterAdd": np.add,
@@ -174,6 +239,37 @@ def _tensor_scatter(combine: np.ufunc | None) -> Callable[..., Array]:
 
 for _op, _combine in _TENSOR_SCATTERS.items():
     kernel(_op)(_tensor_scatter(_combine))
+
+
+@gradient("TensorScatterAdd", "TensorScatterSub")
+def tensor_scatter_add_gradient(
+    x: Output, indices: Output, updates: Output, *, ctx: GradientContext
+) -> tuple[Output, None, Output]:
+    picked = _picked(ctx, ctx.grad, indices)
+    return ctx.grad, None, picked if ctx.node.op == "TensorScatterAdd" else -picked
+
+
+@gradient("TensorScatterUpdate")
+def tensor_scatter_update_gradient(
+    x: Output, indices: Output, updates: Output, *, ctx: GradientContext
+) -> tuple[Output, None, Output]:
+    """Of several updates to one place, only the one that stays has an effect."""
+    nothing, labels = ctx.zeros_like(updates), positions(ctx, updates)
+    stayed = ctx.add("TensorScatterUpdate", ctx.add("Fill", ctx.sizes(x), 0), indices, labels, **_policy(ctx))
+    stays = ctx.add("Equal", _picked(ctx, stayed, indices), labels)
+    kept = ctx.add("TensorScatterUpdate", ctx.grad, indices, nothing, **_policy(ctx))
+    return kept, None, ctx.add("SelectV2", stays, _picked(ctx, ctx.grad, indices), nothing)
+
+
+@gradient("TensorScatterMin", "TensorScatterMax")
+def tensor_scatter_extreme_gradient(
+    x: Output, indices: Output, updates: Output, *, ctx: GradientContext
+) -> tuple[Output, None, Output]:
+    """Values that tie share the gradient."""
+    x_wins = cast(ctx, ctx.add("Equal", x, ctx.output), x.dtype)
+    update_wins = cast(ctx, ctx.add("Equal", updates, _picked(ctx, ctx.output, indices)), x.dtype)
+    share = ctx.grad / ctx.add("TensorScatterAdd", x_wins, indices, update_wins, **_policy(ctx))
+    return share * x_wins, None, _picked(ctx, share, indices) * update_wins
 
 
 @shape("Where")
@@ -223,6 +319,15 @@ def unique_with_counts(x: Array, axis: Array | None = None) -> tuple[Array, Arra
     return values, indices, np.bincount(indices)
 
 
+@gradient("Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2")
+def unique_gradient(x: Output, axis: Output | None = None, *, ctx: GradientContext) -> Output:
+    """Each value is taken from where it first appears."""
+    position = 0 if axis is None else folded(ctx, ctx.add("Sum", axis, 0))
+    groups, count = ctx.node.output(1), entry(ctx, ctx.sizes(ctx.output), position)
+    firsts = ctx.add("UnsortedSegmentMin", positions(ctx, groups), groups, count)
+    return untake(ctx, ctx.sizes(x, dtypes.int64), firsts, position)
+
+
 @shape("ListDiff")
 def list_diff_shape(x: Fact, y: Fact) -> tuple[Shape, Shape]:
     x.with_rank(1)
@@ -235,6 +340,11 @@ def list_diff(x: Array, y: Array) -> tuple[Array, Array]:
     unwanted = set(vector(y, "y"))
     kept = np.flatnonzero([item not in unwanted for item in vector(x, "x")])
     return x[kept], kept
+
+
+@gradient("ListDiff")
+def list_diff_gradient(x: Output, y: Output, *, ctx: GradientContext) -> Output:
+    return untake(ctx, ctx.sizes(x, dtypes.int64), ctx.node.output(1), 0)
 
 
 @shape("UnravelIndex")

@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from graphdef import dtypes
+from graphdef.ir.output import Output
 from graphdef.ops._arrays import check_indices, inserted, ints_of, single, vector, with_size, zeros
-from graphdef.rules import Fact, kernel, shape
+from graphdef.ops._layout import cast, count_of, entry, folded, joined, packed, positions, to_last_writers
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import axis_in, divided, require, same, same_shape, total
 from graphdef.shapes import UNKNOWN, Dim, Shape
 from graphdef.tensors import Array
@@ -30,6 +33,12 @@ def concat_v2(xs: list[Array], axis: Array) -> Array:
     return np.concatenate(xs, axis_in(single(axis, "the axis"), xs[0].ndim))
 
 
+@gradient("ConcatV2")
+def concat_v2_gradient(xs: list[Output], axis: Output, *, ctx: GradientContext) -> list[Output]:
+    sizes = packed(ctx, *(entry(ctx, ctx.sizes(x), axis) for x in xs))
+    return ctx.add_all("SplitV", ctx.grad, sizes, cast(ctx, axis, dtypes.int32), num_split=len(xs))
+
+
 @shape("Concat")
 def concat_shape(axis: Fact, xs: list[Fact]) -> Shape:
     return concat_v2_shape(xs, axis)
@@ -38,6 +47,11 @@ def concat_shape(axis: Fact, xs: list[Fact]) -> Shape:
 @kernel("Concat", carries=("values",))
 def concat(axis: Array, xs: list[Array]) -> Array:
     return concat_v2(xs, axis)
+
+
+@gradient("Concat")
+def concat_gradient(axis: Output, xs: list[Output], *, ctx: GradientContext) -> tuple[None, list[Output]]:
+    return None, concat_v2_gradient(xs, axis, ctx=ctx)
 
 
 @shape("ConcatOffset")
@@ -67,6 +81,11 @@ def pack(xs: list[Array], *, axis: int) -> Array:
     return np.array(xs) if axis == 0 and not xs[0].dtype.hasobject else np.stack(xs, axis)
 
 
+@gradient("Pack")
+def pack_gradient(xs: list[Output], *, axis: int, ctx: GradientContext) -> list[Output]:
+    return ctx.add_all("Unpack", ctx.grad, num=len(xs), axis=axis)
+
+
 @shape("Unpack")
 def unpack_shape(x: Fact, *, num: int, axis: int) -> list[Shape]:
     if x.rank is None:
@@ -82,6 +101,15 @@ def unpack(x: Array, *, num: int, axis: int) -> list[Array]:
     require(x.shape[axis] == num, f"axis {axis} must have size {num}")
     leading: tuple[Any, ...] = (slice(None),) * axis
     return [x[(*leading, index, ...)] for index in range(num)]
+
+
+def _all_grads(ctx: GradientContext) -> list[Output]:
+    return [ctx.grad_of(index) for index in range(len(ctx.given))]
+
+
+@gradient("Unpack")
+def unpack_gradient(x: Output, *, axis: int, ctx: GradientContext) -> Output:
+    return ctx.add("Pack", _all_grads(ctx), axis=axis)
 
 
 def _split_axis(x: Fact, axis: Fact) -> int | None:
@@ -102,6 +130,11 @@ def split_shape(axis: Fact, x: Fact, *, num_split: int) -> list[Shape]:
 def split(axis: Array, x: Array, *, num_split: int) -> list[Array]:
     position = axis_in(single(axis, "the axis"), x.ndim)
     return _pieces(x, position, [divided(x.shape[position], num_split)] * num_split)
+
+
+@gradient("Split")
+def split_gradient(axis: Output, x: Output, *, ctx: GradientContext) -> tuple[None, Output]:
+    return None, joined(ctx, _all_grads(ctx), axis)
 
 
 def _pieces(x: Array, axis: int, sizes: Sequence[Dim]) -> list[Array]:
@@ -137,6 +170,11 @@ def split_v(x: Array, sizes: Array, axis: Array, *, num_split: int) -> list[Arra
     return _pieces(x, position, _piece_sizes(sizes.tolist(), x.shape[position]))
 
 
+@gradient("SplitV")
+def split_v_gradient(x: Output, sizes: Output, axis: Output, *, ctx: GradientContext) -> Output:
+    return joined(ctx, _all_grads(ctx), axis)
+
+
 def _row_shape(data: Fact, indices: Fact) -> Shape:
     """The shape of the part of `data` that one index stands for."""
     if indices.rank is None:
@@ -165,6 +203,16 @@ def dynamic_stitch(indices: list[Array], data: list[Array]) -> Array:
     return merged
 
 
+@gradient("DynamicStitch", "ParallelDynamicStitch")
+def dynamic_stitch_gradient(
+    indices: list[Output], data: list[Output], *, ctx: GradientContext
+) -> tuple[None, list[Output]]:
+    targets = folded(ctx, joined(ctx, [ctx.add("Reshape", part, [-1]) for part in indices]))
+    counts = packed(ctx, *(count_of(ctx, part) for part in indices))
+    parts = ctx.add_all("SplitV", to_last_writers(ctx, ctx.grad, targets), counts, 0, num_split=len(data))
+    return None, list(map(ctx.reshape_like, parts, data))
+
+
 @shape("DynamicPartition")
 def dynamic_partition_shape(data: Fact, partitions: Fact, *, num_partitions: int) -> list[Shape]:
     return [Shape([None]) + _row_shape(data, partitions)] * num_partitions
@@ -175,3 +223,11 @@ def dynamic_partition(data: Array, partitions: Array, *, num_partitions: int) ->
     require(data.shape[: partitions.ndim] == partitions.shape, "the data's shape must start with that of partitions")
     check_indices(partitions, num_partitions)
     return [data[partitions == index] for index in range(num_partitions)]
+
+
+@gradient("DynamicPartition")
+def dynamic_partition_gradient(
+    data: Output, partitions: Output, *, num_partitions: int, ctx: GradientContext
+) -> Output:
+    sources = ctx.add_all("DynamicPartition", positions(ctx, partitions), partitions, num_partitions=num_partitions)
+    return ctx.reshape_like(ctx.add("DynamicStitch", sources, _all_grads(ctx)), data)

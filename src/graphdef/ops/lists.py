@@ -1,4 +1,8 @@
-"""Tensor lists. Each op gives a new list, and leaves the old one as it was."""
+"""Tensor lists. Each op gives a new list, and leaves the old one as it was.
+
+The gradient of a list is a list of the same length, in which an unset element stands for zeros. It declares no
+element shape, so a rule that reads from it gives the shape of the tensor that went in.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from graphdef import dtypes
 from graphdef.dtypes import DType
+from graphdef.ir.output import Output
+from graphdef.ops._layout import count_of, folded, joined, row_sizes, to_last_writers
 from graphdef.ops._state import held, rows_of, scalar_int, split_rows, zeros
 from graphdef.ops._tensor_list import TensorList, as_list, spelled_shape
-from graphdef.rules import Fact, kernel, shape
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import require, same_shape
 from graphdef.rules.values import Handle
 from graphdef.shapes import SCALAR, UNKNOWN, Shape
 from graphdef.tensors import Array
+
+_ANY_SHAPE = -1
 
 
 def _list_of(declared: Shape, seen: Shape = UNKNOWN) -> Fact:
@@ -30,6 +39,17 @@ def _also_holding(handle: Fact, element: Shape = UNKNOWN) -> Fact:
 
 def _element_shape(handle: Fact, requested: Fact) -> Shape:
     return handle.content.merge(requested.as_shape())
+
+
+def _length(ctx: GradientContext, handle: Output) -> Output:
+    return ctx.add("TensorListLength", handle)
+
+
+def _blank_like(ctx: GradientContext, handle: Output, dtype: DType) -> Output:
+    """A gradient of zeros for a list."""
+    if dtype is dtypes.variant:  # an unset list cannot be read as zeros
+        return ctx.zeros_like(handle)
+    return ctx.add("TensorListReserve", _ANY_SHAPE, _length(ctx, handle), element_dtype=dtype)
 
 
 # Making lists
@@ -62,6 +82,15 @@ def from_tensor(tensor: Array, element_shape: Array, *, element_dtype: DType) ->
     return made
 
 
+@gradient("TensorListFromTensor")
+def from_tensor_gradient(
+    tensor: Output, element_shape: Output, *, element_dtype: DType, ctx: GradientContext
+) -> Output:
+    count = ctx.shape(tensor)[0]
+    attrs = {"element_dtype": element_dtype, "num_elements": -1 if count is None else count}
+    return ctx.add("TensorListStack", ctx.grad, row_sizes(ctx, tensor), **attrs)
+
+
 @shape("TensorListSplit")
 def split_shape(tensor: Fact, element_shape: Fact, lengths: Fact) -> Fact:
     lengths.with_rank(1)
@@ -73,6 +102,14 @@ def split(tensor: Array, element_shape: Array, lengths: Array, *, element_dtype:
     declared = spelled_shape(element_shape)
     declared.merge((None, *tensor.shape[1:]))
     return TensorList(element_dtype, declared).holding(split_rows(tensor, lengths))
+
+
+@gradient("TensorListSplit")
+def split_gradient(
+    tensor: Output, element_shape: Output, lengths: Output, *, element_dtype: DType, ctx: GradientContext
+) -> Output:
+    sizes = folded(ctx, joined(ctx, [ctx.constant([-1], dtypes.int32), row_sizes(ctx, tensor)]))
+    return ctx.add("TensorListConcatV2", ctx.grad, sizes, lengths, element_dtype=element_dtype)
 
 
 @shape("TensorListScatter", "TensorListScatterV2")
@@ -88,6 +125,13 @@ def scatter(
     require(count == -1 or indices.max(initial=-1) < count, f"an index is outside a list of {count}")
     made = TensorList(element_dtype, spelled_shape(element_shape)).resized(max(count, 0))
     return scatter_into(made, tensor, indices, element_dtype=element_dtype)
+
+
+@gradient("TensorListScatter", "TensorListScatterV2")
+def scatter_gradient(tensor: Output, indices: Output, *how: Output, ctx: GradientContext) -> Output:
+    places, targets = ctx.add_all("Unique", indices)
+    rows = ctx.add("TensorListGather", ctx.grad, places, row_sizes(ctx, tensor), element_dtype=tensor.dtype.base)
+    return to_last_writers(ctx, rows, targets)
 
 
 # Changing them
@@ -110,6 +154,14 @@ def scatter_into(handle: Handle, tensor: Array, indices: Array, *, element_dtype
     return old.holding(elements)
 
 
+@gradient("TensorListScatterIntoExistingList")
+def scatter_into_gradient(
+    handle: Output, tensor: Output, indices: Output, *, ctx: GradientContext
+) -> tuple[Output, Output]:
+    kept = ctx.add("TensorListScatterIntoExistingList", ctx.grad, ctx.zeros_like(tensor), indices)
+    return ctx.add("TensorListResize", kept, _length(ctx, handle)), scatter_gradient(tensor, indices, ctx=ctx)
+
+
 @shape("TensorListPushBack")
 def push_back_shape(handle: Fact, element: Fact) -> Fact:
     return _also_holding(handle, element.shape)
@@ -118,6 +170,13 @@ def push_back_shape(handle: Fact, element: Fact) -> Fact:
 @kernel("TensorListPushBack")
 def push_back(handle: Handle, element: Any, *, element_dtype: DType) -> TensorList:
     return as_list(handle, element_dtype).pushed(element)
+
+
+@gradient("TensorListPushBack")
+def push_back_gradient(
+    handle: Output, element: Output, *, element_dtype: DType, ctx: GradientContext
+) -> tuple[Output, ...]:
+    return tuple(ctx.add_all("TensorListPopBack", ctx.grad, ctx.sizes(element), element_dtype=element_dtype))
 
 
 @shape("TensorListPushBackBatch")
@@ -148,6 +207,11 @@ def pop_back(handle: Handle, element_shape: Array, *, element_dtype: DType) -> t
     return old.holding(old.elements.without_last()), last
 
 
+@gradient("TensorListPopBack")
+def pop_back_gradient(handle: Output, element_shape: Output, *, element_dtype: DType, ctx: GradientContext) -> Output:
+    return ctx.add("TensorListPushBack", ctx.given[0] or _blank_like(ctx, ctx.output, element_dtype), ctx.grad_of(1))
+
+
 @shape("TensorListSetItem")
 def set_item_shape(handle: Fact, index: Fact, element: Fact) -> Fact:
     return _also_holding(handle, element.shape)
@@ -166,6 +230,28 @@ def set_item(
     return old.holding(old.elements.with_item(at, element))
 
 
+@gradient("TensorListSetItem")
+def set_item_gradient(
+    handle: Output,
+    index: Output,
+    element: Output,
+    *,
+    element_dtype: DType,
+    resize_if_index_out_of_bounds: bool,
+    ctx: GradientContext,
+) -> tuple[Output, None, Output]:
+    sizes, replaced = ctx.sizes(element), element
+    if element_dtype is not dtypes.variant and not ctx.fact(ctx.output).content.is_fully_defined:
+        # The old element may have another shape. `sizes` serves only if it is unset, so inference must not see it.
+        fallback = ctx.add("PlaceholderWithDefault", sizes, shape=UNKNOWN)
+        old = ctx.add("TensorListResize", handle, _length(ctx, ctx.grad)) if resize_if_index_out_of_bounds else handle
+        replaced = ctx.add("TensorListGetItem", old, index, fallback, element_dtype=element_dtype)
+    kept = ctx.add("TensorListSetItem", ctx.grad, index, ctx.zeros_like(replaced))
+    if resize_if_index_out_of_bounds:
+        kept = ctx.add("TensorListResize", kept, _length(ctx, handle))
+    return kept, None, ctx.add("TensorListGetItem", ctx.grad, index, sizes, element_dtype=element_dtype)
+
+
 @shape("TensorListResize")
 def resize_shape(handle: Fact, length: Fact) -> Fact:
     length.with_rank(0)
@@ -175,6 +261,11 @@ def resize_shape(handle: Fact, length: Fact) -> Fact:
 @kernel("TensorListResize")
 def resize(handle: Handle, length: Array) -> TensorList:
     return held(handle, TensorList).resized(scalar_int(length, "the length"))
+
+
+@gradient("TensorListResize")
+def resize_gradient(handle: Output, length: Output, *, ctx: GradientContext) -> Output:
+    return ctx.add("TensorListResize", ctx.grad, _length(ctx, handle))
 
 
 @shape("TensorListConcatLists")
@@ -235,6 +326,13 @@ def get_item(handle: Handle, index: Array, element_shape: Array, *, element_dtyp
     return element
 
 
+@gradient("TensorListGetItem")
+def get_item_gradient(
+    handle: Output, index: Output, element_shape: Output, *, element_dtype: DType, ctx: GradientContext
+) -> Output:
+    return ctx.add("TensorListSetItem", _blank_like(ctx, handle, element_dtype), index, ctx.grad)
+
+
 @shape("TensorListStack")
 def stack_shape(handle: Fact, element_shape: Fact, *, num_elements: int) -> Shape:
     return Shape([num_elements]) + _element_shape(handle, element_shape)
@@ -249,6 +347,11 @@ def stack(handle: Handle, element_shape: Array, *, element_dtype: DType, num_ele
     return found.stacked(list(found.elements), spelled_shape(element_shape))
 
 
+@gradient("TensorListStack")
+def stack_gradient(handle: Output, element_shape: Output, *, ctx: GradientContext) -> Output:
+    return ctx.add("TensorListFromTensor", ctx.grad, _ANY_SHAPE)
+
+
 @shape("TensorListGather")
 def gather_shape(handle: Fact, indices: Fact, element_shape: Fact) -> Shape:
     count = indices.shape[0] if indices.rank == 1 else indices.shape.num_elements
@@ -260,6 +363,15 @@ def gather(handle: Handle, indices: Array, element_shape: Array, *, element_dtyp
     found = as_list(handle, element_dtype)
     chosen = [found.elements[found.checked_index(index)] for index in indices.ravel().tolist()]
     return found.stacked(chosen, spelled_shape(element_shape))
+
+
+@gradient("TensorListGather")
+def gather_gradient(
+    handle: Output, indices: Output, element_shape: Output, *, element_dtype: DType, ctx: GradientContext
+) -> Output:
+    places, groups = ctx.add_all("Unique", ctx.add("Reshape", indices, [-1]))
+    sums = ctx.add("UnsortedSegmentSum", ctx.grad, groups, count_of(ctx, places))
+    return ctx.add("TensorListScatterIntoExistingList", _blank_like(ctx, handle, element_dtype), sums, places)
 
 
 @shape("TensorListConcat")
@@ -300,3 +412,8 @@ def concat_v2(
     handle: Handle, element_shape: Array, leading_sizes: Array, *, element_dtype: DType
 ) -> tuple[Array, list[int]]:
     return _concatenated(as_list(handle, element_dtype), spelled_shape(element_shape), leading_sizes.ravel().tolist())
+
+
+@gradient("TensorListConcat", "TensorListConcatV2")
+def concat_gradient(handle: Output, *how: Output, ctx: GradientContext) -> Output:
+    return ctx.add("TensorListSplit", ctx.grad, _ANY_SHAPE, ctx.node.output(1))

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from graphdef.ir.output import Output
 from graphdef.ops._arrays import margins, padded
-from graphdef.rules import Fact, kernel, shape
+from graphdef.ops._layout import folded, sum_of_all
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import require, same, total
 from graphdef.shapes import UNKNOWN, Dim, Shape
 from graphdef.tensors import Array
@@ -29,6 +31,18 @@ def pad_shape(x: Fact, paddings: Fact, value: Fact | None = None) -> Shape:
 def pad(x: Array, paddings: Array, value: Array | None = None) -> Array:
     require(value is None or not value.ndim, "the value to pad with must be a scalar")
     return padded(x, paddings.tolist(), value)
+
+
+@gradient("Pad", "PadV2")
+def pad_gradient(
+    x: Output, paddings: Output, value: Output | None = None, *, ctx: GradientContext
+) -> tuple[Output, ...]:
+    before = folded(ctx, ctx.add("GatherV2", paddings, 0, 1))
+    inner = ctx.add("Slice", ctx.grad, before, ctx.sizes(x, paddings.dtype.base))
+    if value is None:
+        return (inner,)
+    border = ctx.add("PadV2", ctx.zeros_like(x), paddings, ctx.constant(1, ctx.grad.dtype))
+    return inner, sum_of_all(ctx, ctx.grad * border)
 
 
 def _edge_skip(mode: str) -> int:
@@ -72,3 +86,8 @@ def mirror_pad_grad(grad: Array, paddings: Array, *, mode: str) -> Array:
             inner[size - skip - after : size - skip] += rows[before + size :][::-1]
             grad = inner.swapaxes(0, axis)
     return grad
+
+
+@gradient("MirrorPad", "MirrorPadGrad")
+def mirror_pad_gradient(x: Output, paddings: Output, *, mode: str, ctx: GradientContext) -> Output:
+    return ctx.add("MirrorPadGrad" if ctx.node.op == "MirrorPad" else "MirrorPad", ctx.grad, paddings, mode=mode)

@@ -6,9 +6,12 @@ import math
 
 import numpy as np
 
+from graphdef import dtypes
 from graphdef.errors import InvalidArgumentError, quoted
+from graphdef.ir.output import Output
 from graphdef.ops._arrays import check_indices, inserted, ints_of, single, spelled_shape, vector
-from graphdef.rules import Fact, kernel, shape
+from graphdef.ops._layout import cast, count_of, folded, packed
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import axis_in, product, require, same
 from graphdef.rules.facts import UnknownInt
 from graphdef.shapes import UNKNOWN, Dim, Shape
@@ -87,6 +90,11 @@ def squeeze(x: Array, *, squeeze_dims: list[int]) -> Array:
     return x.squeeze(tuple({axis_in(axis, x.ndim) for axis in squeeze_dims}) or None)
 
 
+@gradient("Reshape", "Squeeze", "ExpandDims")
+def reshape_gradient(x: Output, how: Output | None = None, *, ctx: GradientContext) -> Output:
+    return ctx.reshape_like(ctx.grad, x)
+
+
 @shape("ExpandDims")
 def expand_dims_shape(x: Fact, axis: Fact) -> Shape:
     position = axis.scalar()
@@ -127,6 +135,12 @@ def conjugate_transpose(x: Array, permutation: Array) -> Array:
     return transpose(x.conj() if x.dtype.kind == "c" else x, permutation)
 
 
+@gradient("Transpose", "ConjugateTranspose")
+def transpose_gradient(x: Output, permutation: Output, *, ctx: GradientContext) -> Output:
+    axes = ctx.add("FloorMod", cast(ctx, permutation, dtypes.int32), count_of(ctx, permutation))
+    return ctx.add(ctx.node.op, ctx.grad, folded(ctx, ctx.add("InvertPermutation", axes)))
+
+
 @shape("InvertPermutation")
 def invert_permutation_shape(x: Fact) -> Shape:
     return x.with_rank(1)
@@ -155,6 +169,11 @@ def broadcast_to(x: Array, sizes: Array) -> Array:
     return x if x.shape == target else np.full(target, x, x.dtype)
 
 
+@gradient("BroadcastTo")
+def broadcast_to_gradient(x: Output, sizes: Output, *, ctx: GradientContext) -> Output:
+    return ctx.unbroadcast(ctx.grad, x)
+
+
 @shape("Tile")
 def tile_shape(x: Fact, multiples: Fact) -> Shape:
     counts = spelled_shape(multiples)
@@ -165,6 +184,14 @@ def tile_shape(x: Fact, multiples: Fact) -> Shape:
 @kernel("Tile", expands=True, carries=("input",))
 def tile(x: Array, multiples: Array) -> Array:
     return np.tile(x, multiples.tolist())
+
+
+@gradient("Tile")
+def tile_gradient(x: Output, multiples: Output, *, ctx: GradientContext) -> Output:
+    """Each axis is parted in two, of which the first counts the copies."""
+    pairs = packed(ctx, cast(ctx, multiples, dtypes.int32), ctx.sizes(x), axis=1)
+    copies = ctx.add("Reshape", ctx.grad, folded(ctx, ctx.add("Reshape", pairs, [-1])))
+    return ctx.add("Sum", copies, folded(ctx, ctx.add("Range", 0, count_of(ctx, pairs), 2)))
 
 
 @shape("Reverse")
@@ -217,6 +244,11 @@ def reverse_sequence(x: Array, lengths: Array, *, seq_dim: int, batch_dim: int) 
     return np.moveaxis(rows[np.arange(count)[:, None], sources], (0, 1), (batch_dim, seq_dim))
 
 
+@gradient("Reverse", "ReverseV2", "ReverseSequence")
+def reverse_gradient(x: Output, how: Output, *, ctx: GradientContext) -> Output:
+    return ctx.add(ctx.node.op, ctx.grad, how, **ctx.settings("seq_dim", "batch_dim"))
+
+
 @shape("Roll")
 def roll_shape(x: Fact, shifts: Fact, axes: Fact) -> Fact | Shape:
     x.with_rank_at_least(1)
@@ -229,6 +261,11 @@ def roll(x: Array, shifts: Array, axes: Array) -> Array:
     require(x.ndim, "a scalar cannot be rolled")
     require(shifts.ndim <= 1 and shifts.shape == axes.shape, "each axis needs one shift")
     return np.roll(x, shifts.tolist(), axes.tolist()) if axes.size else x
+
+
+@gradient("Roll")
+def roll_gradient(x: Output, shifts: Output, axes: Output, *, ctx: GradientContext) -> Output:
+    return ctx.add("Roll", ctx.grad, folded(ctx, -shifts), axes)
 
 
 @shape("DataFormatDimMap", "DataFormatVecPermute")

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from graphdef.rules import Fact, kernel, shape
+from graphdef import dtypes
+from graphdef.ir.output import Output
+from graphdef.ops._layout import cast, folded, joined, row_count, row_sizes
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.calling import check_fits
 from graphdef.rules.dims import require, same
 from graphdef.shapes import UNKNOWN, Dim, Shape
@@ -127,6 +130,55 @@ def unsorted_segment_max(data: Array, ids: Array, count: Array) -> Array:
     return np.maximum(_unsorted(np.maximum, data, ids, count, lowest), lowest)
 
 
+def _spread(ctx: GradientContext, segments: Output) -> Output:
+    """For each row of the node's data, the value of its segment; zeros if a negative id dropped it."""
+    ids = ctx.node.inputs[1]
+    known = ctx.fact(ids).value
+    if ctx.node.op.startswith("Unsorted") and (known is None or (known < 0).any()):
+        sizes = folded(ctx, joined(ctx, [ctx.constant([1], dtypes.int32), row_sizes(ctx, segments)]))
+        segments = joined(ctx, [ctx.add("Fill", sizes, ctx.constant(0, segments.dtype.base)), segments])
+        ids = ctx.add("Maximum", ids, ctx.constant(-1, ids.dtype.base)) + 1
+    return ctx.add("GatherV2", segments, ids, 0)
+
+
+def _over_segment(ctx: GradientContext, kind: str, rows: Output) -> Output:
+    """For each row, the sum or product of its whole segment."""
+    family = "UnsortedSegment" if ctx.node.op.startswith("Unsorted") else "Segment"
+    return _spread(ctx, ctx.add(family + kind, rows, *ctx.node.inputs[1:]))
+
+
+@gradient("SegmentSum", "UnsortedSegmentSum")
+def segment_sum_gradient(data: Output, *how: Output, ctx: GradientContext) -> Output:
+    return _spread(ctx, ctx.grad)
+
+
+@gradient("SegmentMean")
+def segment_mean_gradient(data: Output, ids: Output, *, ctx: GradientContext) -> Output:
+    return _spread(ctx, ctx.grad) / _over_segment(ctx, "Sum", ctx.add("OnesLike", data))
+
+
+@gradient("SegmentMin", "SegmentMax", "UnsortedSegmentMin", "UnsortedSegmentMax")
+def segment_extreme_gradient(data: Output, *how: Output, ctx: GradientContext) -> Output:
+    """Rows that tie share the gradient."""
+    wins = cast(ctx, ctx.add("Equal", data, _spread(ctx, ctx.output)), data.dtype)
+    return _spread(ctx, ctx.grad) * ctx.add("DivNoNan", wins, _over_segment(ctx, "Sum", wins))
+
+
+@gradient("SegmentProd", "UnsortedSegmentProd")
+def segment_prod_gradient(data: Output, *how: Output, ctx: GradientContext) -> Output:
+    """The product of the other rows. Zeros are set aside, so that nothing is divided by one."""
+    zero, one = (ctx.constant(value, ctx.grad.dtype) for value in (0, 1))
+    is_zero = ctx.add("Equal", data, zero)
+    factors, zeros = ctx.add("SelectV2", is_zero, one, data), ctx.add("SelectV2", is_zero, data, zero)
+    flags = cast(ctx, is_zero, dtypes.int32)
+    other_zeros = _over_segment(ctx, "Sum", flags) - flags
+    # A single other zero stays a factor, as the second derivative depends on it.
+    lone_zero = ctx.add("SelectV2", ctx.add("Equal", other_zeros, 1), _over_segment(ctx, "Sum", zeros) - zeros, zero)
+    others = _over_segment(ctx, "Prod", factors) / factors
+    others *= ctx.add("SelectV2", ctx.add("Equal", other_zeros, 0), one, lone_zero)
+    return _spread(ctx, ctx.grad) * (ctx.add("Conj", others) if others.dtype.is_complex else others)
+
+
 @shape(*_SPARSE, *(f"{op}WithNumSegments" for op in _SPARSE), *(f"{op}Grad" for op in _SPARSE))
 def sparse_segment_shape(data: Fact, indices: Fact, ids: Fact, count: Fact | None = None) -> Shape:
     indices.with_rank(1).merge(ids.with_rank(1))
@@ -156,6 +208,14 @@ def sparse_segment_sqrt_n(data: Array, indices: Array, ids: Array, count: Array 
     return sums / np.sqrt(_sizes(ids, sums))
 
 
+@gradient(*_SPARSE, *(f"{op}WithNumSegments" for op in _SPARSE))
+def sparse_segment_gradient(
+    data: Output, indices: Output, ids: Output, count: Output | None = None, *, ctx: GradientContext
+) -> Output:
+    op = ctx.node.op.removesuffix("WithNumSegments")
+    return ctx.add(f"{op}Grad", ctx.grad, indices, ids, row_count(ctx, data))
+
+
 @kernel("SparseSegmentSumGrad", widens=True)
 def sparse_segment_sum_grad(grad: Array, indices: Array, ids: Array, count: Array) -> Array:
     require(indices.shape == ids.shape and (indices >= 0).all(), "each segment id needs an index of 0 or more")
@@ -170,6 +230,14 @@ def sparse_segment_mean_grad(grad: Array, indices: Array, ids: Array, count: Arr
 @kernel("SparseSegmentSqrtNGrad", widens=True)
 def sparse_segment_sqrt_n_grad(grad: Array, indices: Array, ids: Array, count: Array) -> Array:
     return sparse_segment_sum_grad(grad / np.sqrt(_sizes(ids, grad)), indices, ids, count)
+
+
+@gradient(*(f"{op}Grad" for op in _SPARSE))
+def sparse_segment_grad_gradient(
+    grad: Output, indices: Output, ids: Output, count: Output, *, ctx: GradientContext
+) -> Output:
+    op = ctx.node.op.removesuffix("Grad")
+    return ctx.add(f"{op}WithNumSegments", ctx.grad, indices, ids, row_count(ctx, grad))
 
 
 @shape(*(f"{op}GradV2" for op in _SPARSE))

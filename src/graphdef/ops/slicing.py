@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphdef.errors import InvalidArgumentError
+from graphdef.ir.output import Output
 from graphdef.ops._arrays import ints_of, spelled_shape, vector, zeros
-from graphdef.rules import Fact, kernel, shape
+from graphdef.ops._layout import packed
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import require, same
 from graphdef.shapes import UNKNOWN, Dim, Shape
 from graphdef.tensors import Array
@@ -35,6 +37,12 @@ def slice_of(x: Array, begin: Array, size: Array) -> Array:
     require(begin.shape == size.shape == (x.ndim,), "each axis needs one start and one size")
     spans = zip(x.shape, begin.tolist(), size.tolist())
     return x[tuple([slice(start, start + _slice_size(whole, start, count)) for whole, start, count in spans])]
+
+
+@gradient("Slice")
+def slice_gradient(x: Output, begin: Output, size: Output, *, ctx: GradientContext) -> Output:
+    after = ctx.sizes(x, begin.dtype.base) - ctx.sizes(ctx.output, begin.dtype.base) - begin
+    return ctx.add("Pad", ctx.grad, packed(ctx, begin, after, axis=1))
 
 
 _OPEN = "open"
@@ -127,6 +135,15 @@ def strided_slice(
     return x[_index_of(begin, end, strides, begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)]
 
 
+def _masks(ctx: GradientContext) -> dict[str, Any]:
+    return ctx.settings("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+
+
+@gradient("StridedSlice")
+def strided_slice_gradient(x: Output, begin: Output, end: Output, strides: Output, *, ctx: GradientContext) -> Output:
+    return ctx.add("StridedSliceGrad", ctx.sizes(x, begin.dtype.base), begin, end, strides, ctx.grad, **_masks(ctx))
+
+
 @shape("StridedSliceGrad")
 def strided_slice_grad_shape(sizes: Fact, begin: Fact, end: Fact, strides: Fact, grad: Fact) -> Shape:
     return spelled_shape(sizes)
@@ -153,6 +170,13 @@ def strided_slice_grad(
     return result
 
 
+@gradient("StridedSliceGrad")
+def strided_slice_grad_gradient(
+    sizes: Output, begin: Output, end: Output, strides: Output, grad: Output, *, ctx: GradientContext
+) -> tuple[Output | None, ...]:
+    return None, None, None, None, ctx.add("StridedSlice", ctx.grad, begin, end, strides, **_masks(ctx))
+
+
 @shape("TensorStridedSliceUpdate")
 def strided_update_shape(x: Fact, begin: Fact, end: Fact, strides: Fact, value: Fact) -> Fact | Shape:
     return x.alike()
@@ -177,3 +201,12 @@ def strided_update(
     if part.size:
         part[...] = value
     return result
+
+
+@gradient("TensorStridedSliceUpdate")
+def strided_update_gradient(
+    x: Output, begin: Output, end: Output, strides: Output, value: Output, *, ctx: GradientContext
+) -> tuple[Output | None, ...]:
+    kept = ctx.add("TensorStridedSliceUpdate", ctx.grad, begin, end, strides, ctx.zeros_like(value), **_masks(ctx))
+    written = ctx.add("StridedSlice", ctx.grad, begin, end, strides, **_masks(ctx))
+    return kept, None, None, None, ctx.unbroadcast(written, value)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphdef.dtypes import DType
+from graphdef.dtypes import DType, int64
 from graphdef.errors import InvalidArgumentError, UnsupportedError, quoted
+from graphdef.ir.output import Output
+from graphdef.ops._layout import folded
 from graphdef.ops._state import held, require_dtype, variable_shape, zeros
-from graphdef.rules import Fact, KernelContext, ShapeContext, kernel, shape
+from graphdef.ops.gathering import ungather_nd, untake
+from graphdef.rules import Fact, GradientContext, KernelContext, ShapeContext, gradient, kernel, no_gradient, shape
 from graphdef.rules.dims import require
 from graphdef.rules.values import Handle, Variable
 from graphdef.shapes import SCALAR, UNKNOWN, Shape
@@ -77,6 +80,26 @@ def read(resource: Handle, *, dtype: DType) -> Array:
     return variable.read()
 
 
+@gradient("ReadVariableOp")
+def read_gradient(resource: Output, *, ctx: GradientContext) -> Output:
+    """The gradient of a handle is that of the variable's value."""
+    return ctx.grad
+
+
+def _value_sizes(ctx: GradientContext, resource: Output) -> Output:
+    return folded(ctx, ctx.add("VariableShape", resource, out_type=int64))
+
+
+@gradient("ResourceGather")
+def read_rows_gradient(resource: Output, indices: Output, *, batch_dims: int, ctx: GradientContext) -> Output:
+    return untake(ctx, _value_sizes(ctx, resource), indices, batch_dims, batch_dims)
+
+
+@gradient("ResourceGatherNd")
+def read_slices_gradient(resource: Output, indices: Output, *, ctx: GradientContext) -> Output:
+    return ungather_nd(ctx, _value_sizes(ctx, resource), indices)
+
+
 @shape("_ReadVariablesOp")
 def read_many_shape(resources: list[Fact]) -> list[Shape]:
     return [resource.content for resource in resources]
@@ -85,6 +108,11 @@ def read_many_shape(resources: list[Fact]) -> list[Shape]:
 @kernel("_ReadVariablesOp")
 def read_many(resources: list[Handle], *, dtypes: list[DType]) -> list[Array]:
     return [read(resource, dtype=dtype) for resource, dtype in zip(resources, dtypes, strict=True)]
+
+
+@gradient("_ReadVariablesOp")
+def read_many_gradient(resources: list[Output], *, ctx: GradientContext) -> list[Output | None]:
+    return list(ctx.given)
 
 
 @shape("IsVariableInitialized", "VarIsInitializedOp")
@@ -163,6 +191,9 @@ def assign_add(target: Handle, value: Array) -> Variable:
 @kernel("AssignSub", "AssignSubVariableOp", ignores=("use_locking",))
 def assign_sub(target: Handle, value: Array) -> Variable:
     return _update(target, np.subtract, value)
+
+
+no_gradient("Assign", "AssignAdd", "AssignSub")
 
 
 @shape("CountUpTo", "ResourceCountUpTo")
