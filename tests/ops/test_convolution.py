@@ -4,8 +4,8 @@ import pytest
 import graphdef as gd
 from graphdef.ops import _convolving
 
-from support.op_cases import assert_close, case, check_case, each, floats, ints
-from support.window_cases import check_channels_first, reference_result, run_case
+from support.op_cases import add_case, assert_close, case, check_case, each, floats, ints
+from support.window_cases import check_channels_first, check_slopes, reference_result, run_case
 
 DEPTHWISE = "DepthwiseConv2dNative"
 SAME = {"strides": [1, 1, 1, 1], "padding": "SAME"}
@@ -35,14 +35,15 @@ def trio(op, x, weights, **attrs):
 CASES = [
     *(c for op in ("Conv2D", DEPTHWISE) for a in (SAME, VALID, STRIDED, EXPLICIT) for c in trio(op, X, W, **a)),
     *trio("Conv2D", X, W, **UNEVEN),
-    case("Conv2D", X, W, **DILATED),
+    # TensorFlow's CPU has no gradients for dilations or groups.
+    case("Conv2D", X, W, gradient=False, **DILATED),
     *(c for attrs in (SAME, STRIDED, EXPLICIT) for c in trio("Conv2D", X, floats(1, 1, 4, 3), **attrs)),
     *trio("Conv2D", floats(0, 7, 6, 4), W, **SAME),
     *trio(DEPTHWISE, floats(0, 7, 6, 4), W, **SAME)[:2],  # TensorFlow leaves the filter's gradient uninitialised
     *trio("Conv2D", floats(1, 2, 1, 1), floats(5, 5, 1, 1), **SAME),
     *(c for attrs in (SAME, STRIDED) for c in trio(DEPTHWISE, X, floats(3, 3, 4, 1), **attrs)),
     *(case(DEPTHWISE, floats(2, 4, 5, 256), floats(3, 3, 256, 1), **attrs) for attrs in (SAME, STRIDED)),
-    *(case("Conv2D", X, floats(3, 2, inputs, 8), **a) for inputs in (1, 2) for a in (STRIDED, DILATED)),
+    *(case("Conv2D", X, floats(3, 2, inputs, 8), gradient=False, **a) for inputs in (1, 2) for a in (STRIDED, DILATED)),
     *(
         case(op, floats(1, 4, 4, 2, dtype=t), floats(2, 2, 2, 2, dtype=t), **SAME)
         for op in ("Conv2D", DEPTHWISE)
@@ -129,3 +130,35 @@ def test_large_inputs_go_in_blocks(monkeypatch, elements):
 def test_a_result_too_large_for_memory_is_refused():
     with pytest.raises(gd.GraphError, match="GB"):
         run_case(case("Conv2D", X, W, **{**EXPLICIT, "explicit_paddings": [0, 0, 10**7, 0, 10**7, 0, 0, 0]}))
+
+
+SMALL = floats(1, 5, 4, 4, dtype="float64")
+
+
+@each(
+    [
+        *trio("Conv2D", SMALL, floats(2, 2, 2, 6, dtype="float64"), **DILATED),
+        *trio("Conv2D", SMALL, floats(2, 2, 1, 4, dtype="float64"), **EXPLICIT),
+        *trio(DEPTHWISE, SMALL, floats(2, 2, 4, 2, dtype="float64"), **DILATED),
+        case("Conv3D", VOLUME[:1], W_3D, dilations=[1, 2, 1, 1, 1], **SAME_3D),
+    ]
+)
+def test_dilated_and_grouped_convolutions_have_gradients_that_tensorflow_runs(case):
+    check_slopes(case)
+
+
+def test_gradients_of_a_general_convolution():
+    check_slopes(case("Conv", floats(2, 2, 3, 2, 4), floats(2, 2, 2, 2), batch_dims=2, groups=2, **SAME))
+
+
+@each(
+    [
+        *(case(f"Conv2DBackprop{of}V2", X[:1], W, floats(1, 4, 3, 2), **STRIDED) for of in ("Input", "Filter")),
+        case("Conv2D", floats(1, 4, 5, 3), floats(2, 2, 2, 2), data_format="NCHW", dilations=[1, 1, 2, 1], **SAME),
+    ]
+)
+def test_gradients_of_ops_that_tensorflows_cpu_lacks(case):
+    node, feeds = add_case(gd.Graph(), case, "unknown data")
+    sized_by = {"Conv2DBackpropInputV2": 0, "Conv2DBackpropFilterV2": 1}.get(case.op)
+    xs = [x for index, x in enumerate(node.inputs) if index != sized_by]
+    assert gd.check_gradients(node.output(), xs, feeds, step=1e-2) < 1e-2

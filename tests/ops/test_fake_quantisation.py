@@ -39,6 +39,10 @@ CASES = [
 ]
 
 
+for rounding in CASES:
+    rounding.smooth = False  # the gradients pass straight through the steps
+
+
 @each(CASES)
 def test_against_tensorflow(case):
     check_case(case)

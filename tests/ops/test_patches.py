@@ -17,6 +17,12 @@ CASES = [
     ),
     *(case("Dilation2D", X, floats(3, 2, 3), **attrs) for attrs in SLIDES),
     *(case("Dilation2D", x, ints(2, 2, 3).astype(x.dtype), **SLIDES[0]) for x in OTHERS),
+    *(
+        case(f"Dilation2DBackprop{of}", x.round(), floats(3, 2, 3).round(), floats(2, 4, 6, 3), **SLIDES[0])
+        for of in ("Input", "Filter")
+        for x in (X, X * 100)
+    ),
+    case("Dilation2DBackpropInput", X, floats(3, 2, 3), X, fails=True, **SLIDES[0]),
     case("Dilation2D", SPECIAL.reshape(1, 3, 3, 1), floats(1, 2, 1), **SLIDES[0]),
     case("Dilation2D", X, floats(3, 2, 2), fails=True, **SLIDES[0]),
     case("ExtractImagePatches", X[0], ksizes=[1, 3, 2, 1], fails=True, **SLIDES[0]),

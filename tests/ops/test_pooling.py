@@ -1,7 +1,10 @@
 import numpy as np
+import pytest
 
-from support.op_cases import SPECIAL, case, check_case, each, floats, ints
-from support.window_cases import check_channels_first, run_case
+import graphdef as gd
+
+from support.op_cases import SPECIAL, add_case, case, check_case, each, floats, ints
+from support.window_cases import check_channels_first, check_slopes, run_case
 
 
 def window(ksize, strides, padding):
@@ -20,9 +23,12 @@ ODD = np.stack([SPECIAL, SPECIAL[::-1], np.full(9, -np.inf, np.float32)]).reshap
 def maximum(x, attrs):
     op = "MaxPool" if x.ndim == 4 else "MaxPool3D"
     y = run_case(case(op, x, **attrs))
-    cases = [case(op, x, **attrs), case(f"{op}Grad", x, y, floats(*y.shape, dtype=x.dtype, seed=1), **attrs)]
-    if attrs["padding"] != "EXPLICIT":
-        cases.append(case(f"{op}GradGrad", x, y, floats(*x.shape, dtype=x.dtype, seed=1), **attrs))
+    # Ops that find the maximum by comparing x with y jump when either moves.
+    # TensorFlow has no second gradient with explicit padding.
+    is_explicit, grad = attrs["padding"] == "EXPLICIT", floats(*y.shape, dtype=x.dtype, seed=1)
+    cases = [case(op, x, **attrs), case(f"{op}Grad", x, y, grad, smooth=x.ndim == 4, gradient=not is_explicit, **attrs)]
+    if not is_explicit:
+        cases.append(case(f"{op}GradGrad", x, y, floats(*x.shape, dtype=x.dtype, seed=1), smooth=False, **attrs))
     return cases
 
 
@@ -33,13 +39,15 @@ def average(x, attrs):
 
 
 def v2(old):
-    return case(f"{old.op}V2", *old.inputs, old.attrs["ksize"], old.attrs["strides"], padding=old.attrs["padding"])
+    inputs = *old.inputs, old.attrs["ksize"], old.attrs["strides"]
+    return case(f"{old.op}V2", *inputs, padding=old.attrs["padding"], smooth=old.smooth)
 
 
 def with_argmax(include_batch):
     attrs = {**window([2, 2], [2, 2], "VALID"), "include_batch_in_index": include_batch}
     argmax = np.array([[[[1]]], [[[6 if include_batch else 2]]]], np.int64)
     return [
+        case("MaxPoolWithArgmax", X, include_batch_in_index=include_batch, **SAME),
         case("MaxPoolWithArgmax", TIES, include_batch_in_index=include_batch, **SAME),
         case("MaxPoolGradWithArgmax", floats(2, 2, 2, 1), floats(2, 1, 1, 1), argmax, **attrs),
     ]
@@ -61,7 +69,7 @@ CASES = [
     *map(v2, maximum(floats(1, 4, 4, 2, dtype="bfloat16"), SAME)),
     *(case(op, floats(1, 4, 4, 2, dtype=t), **SAME) for op in ("MaxPool", "AvgPool") for t in ("bfloat16", "float64")),
     *(case("MaxPool", ints(1, 4, 4, 2, dtype=t, low=-9, high=0), **SAME) for t in ("int8", "int64")),
-    case("MaxPool", X, ksize=[1, 1, 1, 2], strides=[1, 1, 1, 2], padding="VALID"),
+    case("MaxPool", X, ksize=[1, 1, 1, 2], strides=[1, 1, 1, 2], padding="VALID", gradient=False),  # neither has one
     case("MaxPool", X, ksize=[1, 2, 1, 2], strides=[1, 1, 1, 2], padding="VALID", fails=True),
     case("MaxPool", X, ksize=[2, 1, 1, 1], strides=[1, 1, 1, 1], padding="VALID", fails=True),
     case("MaxPool", X[0], fails=True, **SAME),
@@ -89,3 +97,14 @@ def test_second_gradient_picks_what_argmax_names():
     x, argmax = floats(2, 2, 2, 1), np.array([[[[1]]], [[[2]]]], np.int64)
     picked = run_case(case("MaxPoolGradGradWithArgmax", x, x, argmax, **window([2, 2], [2, 2], "VALID")))
     assert picked.ravel().tolist() == [x[0, 0, 1, 0], x[1, 1, 0, 0]]
+
+
+def test_second_gradient_with_explicit_padding():
+    check_slopes(maximum(floats(1, 4, 4, 1), EXPLICIT)[1])
+
+
+def test_pooling_across_channels_refuses_a_gradient():
+    across = case("MaxPool", X, ksize=[1, 1, 1, 2], strides=[1, 1, 1, 2], padding="VALID")
+    node, _ = add_case(gd.Graph(), across, "shapes")
+    with pytest.raises(gd.UnsupportedError, match="across channels"):
+        gd.gradients([node.output()], list(node.inputs))

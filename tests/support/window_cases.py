@@ -5,7 +5,7 @@ import numpy as np
 import graphdef as gd
 
 from support import reference
-from support.op_cases import add_case, assert_close, case, new_graph
+from support.op_cases import add_case, assert_close, case, floats, new_graph
 
 
 def run_case(case, run=lambda graph, name, feeds: gd.Session(graph).run(name, feeds)):
@@ -42,3 +42,18 @@ def check_channels_first(last, images, sizes=(), gives_image=True):
     wanted = reference_result(last)
     wanted = np.moveaxis(wanted, -1, 1) if gives_image else wanted
     assert_close(run_case(case(last.op, *inputs, **attrs)), wanted, last.tolerance)
+
+
+def check_slopes(case, outputs=(0,)):
+    """For gradients that TensorFlow lacks or has wrong: ours match finite differences, and TensorFlow runs them."""
+    for view in ("data as shapes", "unknown data"):
+        graph = new_graph(case)
+        node, feeds = add_case(graph, case, view)
+        xs = [x for x in node.inputs if x.dtype.is_floating]
+        for y in map(node.output, outputs):
+            weights = floats(*gd.Session(graph).run(y, feeds).shape, dtype=y.dtype, seed=7)
+            grads = {x: grad.name for x, grad in zip(xs, gd.gradients([y], xs, [weights])) if grad}
+            names = list(grads.values())
+            for got, want in zip(gd.Session(graph).run(names, feeds), reference.run(graph, names, feeds), strict=True):
+                assert_close(got, want, 1e-4)
+            assert gd.check_gradients(y, list(grads), feeds, step=1e-3) < (1e-4 if y.dtype is gd.float64 else 1e-2)
