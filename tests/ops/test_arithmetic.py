@@ -31,7 +31,9 @@ CASES = [
     case("AddN", many(floats(3), floats(1)), fails=True),
     case("AccumulateNV2", many(floats(2), floats(2, seed=1)), shape=[2]),
     case("ClipByValue", SPECIAL, np.float32(-1), np.float32(2)),
-    case("ClipByValue", floats(9), floats(9, seed=1), floats(9, seed=2)),
+    case("ClipByValue", floats(9), floats(9, high=-0.1, seed=1), floats(9, low=0.1, seed=2)),
+    # Where the bounds cross, TensorFlow's gradient goes to a bound that is not the result.
+    case("ClipByValue", floats(9), floats(9, seed=1), floats(9, seed=2), gradient=False),
     case("ClipByValue", ints(9), np.int32(2), np.int32(-2)),
     case("ClipByValue", floats(2, 3), floats(3), floats(3), fails=True),
     *(case(op, *map(np.int32, pair)) for op in ("BroadcastArgs", "BroadcastGradientArgs") for pair in SHAPE_PAIRS),
