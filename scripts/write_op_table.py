@@ -22,12 +22,13 @@ def columns():
             *kinds.CASE,
             *kinds.WHILE,
         },
+        "ONNX": {*tables.ONNX_RULES.ops(), "Const", *kinds.PLACEHOLDER, *kinds.CALL},
     }
 
 
 def page():
     rules = columns()
-    counts = ", ".join(f"{kind.lower()} {len(ops)}" for kind, ops in rules.items())
+    counts = ", ".join(f"{kind} {len(ops)}" for kind, ops in rules.items())
     lines = ["# Ops", "", f"The rules that each op has: {counts}. `scripts/write_op_table.py` writes this page.", ""]
     lines += [f"| Op | {' | '.join(rules)} |", "|---" * (len(rules) + 1) + "|"]
     for op in sorted(set().union(*rules.values())):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import importlib
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -124,6 +125,16 @@ def from_enum(enum: int) -> DType:
         return _BY_ENUM[enum]
     except KeyError:
         return _BY_ENUM.setdefault(enum, DType(enum, f"unknown_{enum}", "unknown", 0))
+
+
+def limits(dtype: np.dtype[Any]) -> Any:
+    """`iinfo` or `finfo`. Importing ml_dtypes can take a second, so that is left to its own types."""
+    import numpy as np
+
+    if dtype.type.__module__ == "numpy":
+        return np.iinfo(dtype) if dtype.kind in "iu" else np.finfo(dtype)
+    of_narrow_types: Any = importlib.import_module("ml_dtypes")
+    return of_narrow_types.iinfo(dtype) if "int" in dtype.name else of_narrow_types.finfo(dtype)
 
 
 def as_dtype(value: Any) -> DType:

@@ -402,11 +402,9 @@ def _as_inexact(numbers: Array, dtype: DType) -> Array:
 
 
 def _as_exact(numbers: Array, dtype: DType) -> Array:
-    import ml_dtypes
-
     if numbers.dtype.kind == "f":
         _refuse_any(~np.isfinite(numbers) | (numbers != np.trunc(numbers)), numbers, dtype)
-    limits = None if dtype.is_bool else ml_dtypes.iinfo(dtype.numpy)  # type: ignore[no-untyped-call]
+    limits = None if dtype.is_bool else dtypes.limits(dtype.numpy)
     low, high = (0, 1) if limits is None else (int(limits.min), int(limits.max))
     for extreme in (numbers.min(), numbers.max()):
         if not low <= int(extreme) <= high:

@@ -15,6 +15,7 @@ from graphdef import tensors
 from graphdef.rules.tables import GRADIENTS, blocks_gradient
 
 from support import reference
+from support.onnx_cases import exports_of
 
 
 class many(list):
@@ -46,14 +47,16 @@ class Case:
     """False if finite differences cannot confirm its gradient: at a kink, or for a straight-through rule."""
     gradient: bool = True
     """False if TensorFlow cannot run the gradient, or has a wrong one; say which beside the case."""
+    onnx: bool = True
+    """False if ONNX Runtime differs for these very values, such as NaN or an empty tensor; say why beside the case."""
     arrays: list = field(init=False)
 
     def __post_init__(self):
         self.arrays = [_array(item) for arg in self.inputs for item in (arg if isinstance(arg, many) else [arg])]
 
 
-def case(op, *inputs, tolerance=None, fails=False, outputs=None, smooth=True, gradient=True, **attrs):
-    return Case(op, inputs, attrs, tolerance, fails, outputs, smooth, gradient)
+def case(op, *inputs, tolerance=None, fails=False, outputs=None, smooth=True, gradient=True, onnx=True, **attrs):
+    return Case(op, inputs, attrs, tolerance, fails, outputs, smooth, gradient, onnx)
 
 
 def _array(item):
@@ -98,7 +101,7 @@ def add_case(graph, case, view, name="op"):
     """Returns the node and its feeds."""
     flat, feeds = [], {}
     for index, (array, dtype) in enumerate(case.arrays):
-        shape = VIEWS[view](array)
+        shape = (None if index else array.shape) if view == "weights" else VIEWS[view](array)
         if shape is None:
             flat.append(graph.constant(array, dtype, name=f"{name}/input{index}"))
         else:
@@ -152,6 +155,9 @@ def check_case(case):
     for index in defined:
         assert_close(results[index], wanted[index], case.tolerance)
     _check_shapes(case, {index: results[index].shape for index in defined})
+    for exported in exports_of(case, new_graph, add_case):
+        for index, result in exported.items():
+            assert_close(result, wanted[index], case.tolerance or (1e-5 if result.dtype == np.float64 else None))
     if has_gradient_check(case):
         _check_gradient(case, {index: results[index] for index in defined})
 

@@ -12,7 +12,7 @@ from graphdef.dtypes import DType
 from graphdef.errors import InvalidArgumentError, located, quoted
 from graphdef.inference.engine import Inferrer
 from graphdef.ir import kinds
-from graphdef.ir.function import Function, callee, functions_of
+from graphdef.ir.function import Function, callee, functions_of, passed_on
 from graphdef.ir.graph import Graph
 from graphdef.ir.library import FunctionLibrary
 from graphdef.ir.outlining import make_function
@@ -121,7 +121,7 @@ def while_gradient(ctx: Context) -> list[Output | None]:
     state = node.inputs
     with located(f"function {quoted(body.name)}"):
         step = Sketch(library, body)
-        fixed = {i for i, (a, r) in enumerate(zip(step.arguments, step.results)) if _behind_identities(r) is a}
+        fixed = {i for i, (a, r) in enumerate(zip(step.arguments, step.results)) if passed_on(r) is a}
         active = _active_variables(step, ctx)
         # The gradient of a variable that changes is handed back from turn to turn. That of one that stays is summed.
         seeds = {index: step.argument(state[index].dtype.base) for index in active if index not in fixed}
@@ -145,12 +145,6 @@ def while_gradient(ctx: Context) -> list[Output | None]:
             zip([*seeds, *summed], _loop(ctx, loop_inputs, _while_positive(library, loop_inputs), back)[1:])
         )
     return [results.get(index) for index in range(len(state))]
-
-
-def _behind_identities(tensor: Output) -> Output:
-    while tensor.node.op in ("Identity", "IdentityN"):
-        tensor = tensor.node.inputs[tensor.index]
-    return tensor
 
 
 def _active_variables(step: Sketch, ctx: Context) -> list[int]:

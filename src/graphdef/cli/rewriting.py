@@ -36,9 +36,33 @@ def write_computation(model: Model, dest: str, force: bool, as_json: bool, **mor
         click.echo(format_written(report))
 
 
+_ONNX_FLAGS = ("opset", "inputs_as_nchw", "input_shapes", "bind", "feeds")
+
+
+def _write_onnx(model: Model, dest: str, force: bool, as_json: bool, flags: dict[str, Any]) -> None:
+    from graphdef.onnx.conversion import Conversion
+    from graphdef.reports.optimized import describe_verdict, format_verdict
+    from graphdef.session.computation import read_feeds
+
+    flags |= {name: read_feeds(flags[name]) for name in ("bind", "feeds") if name in flags}
+    exported, verdict = Conversion(model, **flags).write(dest, force)
+    if as_json:
+        inputs = {port.name: port.name for port in exported.skeleton.graph.input}
+        options.print_json(
+            {"path": dest, "inputs": inputs, "outputs": exported.output_names} | describe_verdict(verdict)
+        )
+    else:
+        click.echo(f"{format_verdict(verdict)}\nwrote {printable(dest)}")
+
+
 @click.command()
 @options.source_and_destination
 @click.option("--text", is_flag=True, default=None, help="Write a .meta file or a SavedModel as text.")
+@click.option("--opset", type=int, help="For ONNX: the opset. Default: 18.")
+@options.name_list("--inputs-as-nchw", "KEY,...", "For ONNX: images to take with their channels first.")
+@options.input_shapes
+@options.bindings
+@options.verification
 @options.computation
 @options.as_json
 def convert(
@@ -46,12 +70,23 @@ def convert(
 ) -> None:
     """Change a model's format, losing nothing that DEST can hold.
 
-    DEST ends in .pb, .pbtxt, .meta or .npz (weights), or is a folder for a SavedModel. A graph that becomes a
-    SavedModel gets a signature from --inputs and --outputs, or from its likely ones.
+    DEST ends in .pb, .pbtxt, .meta, .onnx or .npz (weights), or is a folder for a SavedModel. A graph that becomes a
+    SavedModel gets a signature from --inputs and --outputs, or from its likely ones. For ONNX, one computation is
+    frozen, optimised and verified; --input-shape, --bind, --feed and --no-verify are for that.
     """
+    from graphdef.model.saving import format_of
     from graphdef.passes.convert import convert
 
+    verify = choice.pop("verify")
+    for_onnx = {name: value for name in _ONNX_FLAGS if (value := choice.pop(name))} | (
+        {} if verify else {"verify": False}
+    )
+    if for_onnx and format_of(dest) != "onnx":
+        raise click.UsageError("Some of these options are only for a DEST that ends in .onnx.")
     model = open_for(src, dest, force, tags, checkpoint)
+    if format_of(dest) == "onnx":
+        _write_onnx(model, dest, force, as_json, choice | for_onnx)
+        return
     convert(model.copy_of_tag_set() if tags else model, dest, **choice).save(dest, overwrite=force, text=text)
     if as_json:
         options.print_json({"path": dest})

@@ -56,6 +56,9 @@ def shapes(
 @click.option("--save", metavar="OUT.npz", help="Write the results, named by key. Default: print a summary.")
 @click.option("--force", is_flag=True, help="Replace OUT.npz if it exists.")
 @options.name_list("--targets", "NODE,...", "Nodes to run first, for their effects, such as an initialiser.")
+@click.option("--backend", type=click.Choice(["numpy", "onnxruntime"]), default="numpy", help="Default: numpy.")
+@options.name_list("--providers", "NAME,...", "The execution providers of ONNX Runtime. Default: the CPU.")
+@click.option("--threads", type=click.IntRange(1), help="The number of threads of ONNX Runtime.")
 @click.option("--profile", is_flag=True, help="Show the time by node and by op.")
 @click.option("--time-limit", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Stop endless loops.")
 @options.computation

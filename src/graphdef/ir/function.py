@@ -160,6 +160,19 @@ def functions_of(node: Node, attr: str) -> list[Function]:
         return [node.graph.library[ref.name].instantiate(ref.attr) for ref in refs]
 
 
+def passed_on(tensor: Output) -> Output:
+    """The tensor behind any Identity nodes."""
+    while tensor.node.op in ("Identity", "IdentityN"):
+        tensor = tensor.node.inputs[tensor.index]
+    return tensor
+
+
+def unchanged_arguments(body: Function) -> set[int]:
+    """The positions of the variables that a loop's body hands on as they are."""
+    pairs = enumerate(zip(body.arguments, body.results))
+    return {index for index, (argument, result) in pairs if passed_on(result) is argument}
+
+
 def names_called(protos: Iterable[NodeDef], library: FunctionLibrary) -> set[str]:
     """The ops of some nodes and the functions in their attributes: any of these may name a function."""
     names = set()

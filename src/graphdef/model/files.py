@@ -76,14 +76,14 @@ def text_of(message: Message) -> bytes:
 
 @contextmanager
 def staged_beside(prefix: Path) -> Iterator[Path]:
-    """Yield a prefix at which to write a checkpoint. Its files are then moved to `prefix`, the index last."""
+    """Yield a prefix at which to write several files. They are then moved to `prefix`, the data first."""
     with os_errors("write", prefix):
         prefix.parent.mkdir(parents=True, exist_ok=True)
         draft = _draft_for(prefix)
         draft.mkdir()
         try:
             yield draft / prefix.name
-            written = sorted(draft.iterdir(), key=lambda file: file.suffix == ".index")
+            written = sorted(draft.iterdir(), key=lambda file: not file.suffix.startswith(".data"))
             for file in written:
                 _flush(file)
             for file in written:

@@ -168,7 +168,7 @@ class Model:
         )
 
     def save(self, path: files.StrPath, *, overwrite: bool = True, text: bool | None = None) -> None:
-        """Write the model atomically. The name picks the format: `.pb`, `.pbtxt`, `.meta`, `.npz`, or a folder.
+        """Write the model atomically. The name picks the format: `.pb`, `.pbtxt`, `.meta`, `.onnx`, `.npz` or a folder.
 
         `text` picks the encoding of a `.meta` file or a SavedModel.
         """

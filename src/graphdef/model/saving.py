@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import re
 import warnings
@@ -15,11 +16,11 @@ from graphdef.model import files, frozen_assets, object_graph, saved_model
 from graphdef.model.model import Model
 from graphdef.proto import MetaGraphDef, binary
 
-_SUFFIXES = {".pb": "graphdef", ".pbtxt": "graphdef", ".meta": "metagraph", ".npz": "weights"}
+_SUFFIXES = {".pb": "graphdef", ".pbtxt": "graphdef", ".meta": "metagraph", ".onnx": "onnx", ".npz": "weights"}
 
 
 def format_of(path: files.StrPath) -> str:
-    """`graphdef`, `metagraph`, `saved_model` or `weights`."""
+    """`graphdef`, `metagraph`, `saved_model`, `onnx` or `weights`."""
     name, suffix = Path(path).name, Path(path).suffix.lower()
     if os.fspath(path).endswith(("/", os.sep)):
         return "saved_model"
@@ -47,6 +48,8 @@ def save(model: Model, destination: files.StrPath, overwrite: bool, text: bool |
     as_text = bool(text) or path.suffix.lower() == ".pbtxt"
     if kind == "weights":
         _write_weights(model, path)
+    elif kind == "onnx":  # the export builds on the passes, which build on models
+        importlib.import_module("graphdef.onnx.conversion").save_as_onnx(model, path)
     elif kind == "saved_model":
         keeps_text = text is None and model.format == "saved_model" and model.origin.is_text
         saved_model.write(model, path, bool(text) or keeps_text)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from graphdef.ir.output import Output
-from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
 from graphdef.rules.dims import require
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
@@ -44,6 +44,11 @@ def activation_grad_gradient(grad: Output, x: Output, *, ctx: GradientContext) -
     return ctx.add(op, ctx.grad, x, **ctx.settings("alpha")), curved
 
 
+@onnx("Relu", "LeakyRelu", "Elu", "Selu", "Softplus", "Softsign")
+def activation_onnx(x: Value, *, alpha: float | None = None, ctx: OnnxContext) -> Value:
+    return ctx.elementwise(ctx.node.op, x, alpha=alpha)
+
+
 @kernel("Relu", widens=True)
 def relu(x: Array) -> Array:
     return np.maximum(x, 0)
@@ -54,9 +59,19 @@ def relu_grad(grad: Array, x: Array) -> Array:
     return grad * (x > 0)
 
 
+@onnx("ReluGrad")
+def relu_grad_onnx(grad: Value, x: Value, *, ctx: OnnxContext) -> Value:
+    return ctx.elementwise("Mul", grad, ctx.cast(ctx.elementwise("Greater", x, 0.0), grad.dtype))
+
+
 @kernel("Relu6", widens=True)
 def relu6(x: Array) -> Array:
     return np.clip(x, 0, 6)
+
+
+@onnx("Relu6")
+def relu6_onnx(x: Value, *, ctx: OnnxContext) -> Value:
+    return ctx.elementwise("Clip", x, 0.0, 6.0)
 
 
 @kernel("Relu6Grad", widens=True)
@@ -130,6 +145,12 @@ def _shifted(x: Array) -> Array:
 def softmax(x: Array) -> Array:
     weights = np.exp(_shifted(x))
     return weights / weights.sum(axis=-1, keepdims=True)
+
+
+@onnx("Softmax", "LogSoftmax")
+def softmax_onnx(x: Value, *, ctx: OnnxContext) -> Value:
+    (stored,), order = ctx.aligned([x])
+    return ctx.restored(ctx.op(ctx.node.op, stored, axis=order[-1] if order else -1), order)
 
 
 @gradient("Softmax")

@@ -14,7 +14,18 @@ from graphdef.ir import kinds
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.ir.placeholders import declared_shape
-from graphdef.rules import Fact, GradientContext, ShapeContext, gradient, kernel, no_gradient, shape
+from graphdef.rules import (
+    Fact,
+    GradientContext,
+    OnnxContext,
+    ShapeContext,
+    Value,
+    gradient,
+    kernel,
+    no_gradient,
+    onnx,
+    shape,
+)
 from graphdef.rules.dims import require
 from graphdef.shapes import SCALAR, Shape
 from graphdef.tensors import Array
@@ -94,6 +105,11 @@ def prevent_gradient(x: Output, *, message: str) -> None:
 no_gradient("StopGradient")
 
 
+@onnx(*_IDENTITIES, "IdentityN", "EnsureShape", "CheckNumerics", "CheckNumericsV2", ignores=("message", "shape"))
+def identity_onnx(x: Any) -> Any:
+    return x
+
+
 @shape("NoOp", "ControlTrigger")
 def no_op_shape() -> None:
     pass
@@ -163,6 +179,18 @@ def shape_n(xs: list[Array]) -> list[tuple[int, ...]]:
     return [x.shape for x in xs]
 
 
+@onnx("Shape", "Size")
+def shape_onnx(x: Value, *, ctx: OnnxContext) -> Value:
+    if x.order and ctx.node.op == "Shape":  # the tensor itself need not be transposed for this
+        return ctx.op("Gather", ctx.op("Shape", ctx.aligned([x])[0][0]), list(x.order))
+    return ctx.op(ctx.node.op, x)
+
+
+@onnx("ShapeN")
+def shape_n_onnx(xs: list[Value], *, ctx: OnnxContext) -> list[Value]:
+    return [ctx.op("Shape", x) for x in xs]
+
+
 @shape("Size")
 def size_shape(x: Fact, *, out_type: DType) -> Fact | Shape:
     return SCALAR if x.shape.num_elements is None else Fact.of_ints(x.shape.num_elements, out_type)
@@ -183,6 +211,11 @@ def rank_shape(x: Fact) -> Fact | Shape:
 @kernel("Rank")
 def rank(x: Array) -> int:
     return len(x.shape)
+
+
+@onnx("Rank")
+def rank_onnx(x: Value, *, ctx: OnnxContext) -> Value:
+    return ctx.op("Size", ctx.op("Shape", x))
 
 
 # Checks

@@ -11,9 +11,8 @@ from __future__ import annotations
 from graphdef.errors import InvalidArgumentError
 from graphdef.ir import kinds
 from graphdef.ir.edge import Edge
-from graphdef.ir.function import Function, functions_of
+from graphdef.ir.function import Function, functions_of, unchanged_arguments
 from graphdef.ir.node import Node
-from graphdef.ir.output import Output
 from graphdef.ir.traversal import is_back_edge
 from graphdef.ops.functional import chosen_branch, is_true
 from graphdef.rewrite.inlining import inline_calls
@@ -129,7 +128,7 @@ def _pass_flags_inside(space: Workspace, node: Node) -> None:
     flags = {index: bool(value) for index, value in enumerate(values) if value is not None and not value.ndim}
     if flags and is_loop:
         (body,) = functions_of(node, "body")
-        flags = {i: flag for i, flag in flags.items() if _behind_identities(body.results[i]) is body.arguments[i]}
+        flags = {i: flag for i, flag in flags.items() if i in unchanged_arguments(body)}
     attrs = ("cond", "body") if is_loop else ("then_branch", "else_branch") if node.op in kinds.IF else ("branches",)
     for attr in attrs if flags else ():
         functions = functions_of(node, attr)
@@ -137,12 +136,6 @@ def _pass_flags_inside(space: Workspace, node: Node) -> None:
         if any(copy is not function for copy, function in zip(copies, functions)):
             refs = [FunctionRef(copy.name) for copy in copies]
             node.attrs[attr] = refs if attr == "branches" else refs[0]
-
-
-def _behind_identities(tensor: Output) -> Output:
-    while tensor.node.op == "Identity":
-        tensor = tensor.node.inputs[0]
-    return tensor
 
 
 def _with_flags(function: Function, flags: dict[int, bool]) -> Function:

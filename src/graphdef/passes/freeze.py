@@ -62,7 +62,7 @@ def inlined(model: Model, signature: str | None, inputs: TensorSpec, outputs: Te
     return part
 
 
-def freeze_variables(part: Part) -> None:
+def freeze_variables(part: Part, is_bounded: bool = True) -> None:
     keep_needed_initialisers(part)
     restore_tables(part)
     for node, filename in part.assets.items():
@@ -72,7 +72,9 @@ def freeze_variables(part: Part) -> None:
     part.prune(keep=assigned.values())
 
     graphs = [*bodies_with_variables(part.graph), part.graph]
-    _check_values(part, [node for graph in graphs for node in graph.select(op=kinds.VARIABLE)], assigned)
+    size = _size_of_values(part, [node for graph in graphs for node in graph.select(op=kinds.VARIABLE)], assigned)
+    if is_bounded:
+        binary.check_size("frozen graph", size)
     retyper = Retyper()
     for graph in graphs:  # a function is frozen before it is copied for its callers
         frozen = {node.output(): _freeze(part, node, assigned) for node in graph.select(op=kinds.VARIABLE)}
@@ -83,8 +85,8 @@ def freeze_variables(part: Part) -> None:
     refuse_errors(problem for problem in part.graph.validate() if problem.code == "dtype")
 
 
-def _check_values(part: Part, variables: list[Node], assigned: dict[ResourceId, Output]) -> None:
-    """Refuse before any weight is read."""
+def _size_of_values(part: Part, variables: list[Node], assigned: dict[ResourceId, Output]) -> int:
+    """Refuses a variable that has no value. No weight is read."""
     weights = part.source.variables
     sources = {node: part.bindings.source(node) for node in variables if resource_id(node) not in assigned}
     if missing := [node.name for node, source in sources.items() if source is None or weights is None]:
@@ -96,7 +98,7 @@ def _check_values(part: Part, variables: list[Node], assigned: dict[ResourceId, 
         if not shape.is_fully_defined and weights is not None and source is not None and source.key in weights:
             shape = weights.spec(source.key).shape
         size += (shape.num_elements or 0) * node.attrs["dtype"].size
-    binary.check_size("frozen graph", size)
+    return size
 
 
 def _freeze(part: Part, variable: Node, assigned: dict[ResourceId, Output]) -> Frozen:

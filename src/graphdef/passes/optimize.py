@@ -54,7 +54,7 @@ def optimize(
     choice: dict[str, Any] = {"signature": signature, "inputs": inputs, "outputs": outputs}
     found = report or OptimizeReport()
 
-    job, meter = _Job(model, choice, bind or {}, chosen), Meter(found, model)
+    job, meter = Job(model, choice, bind or {}, chosen), Meter(found, model)
     for step in job.steps():
         progress(step)
         meter.book(step, job.graph)
@@ -65,7 +65,7 @@ def optimize(
         baseline = job.baseline(feeds)
         found.verdict = baseline.compare(result)
         if found.verdict.mismatch:
-            culprit = _Job(model, choice, bind or {}, chosen).first_step_to_differ(baseline, job.removed_dropout)
+            culprit = Job(model, choice, bind or {}, chosen).first_step_to_differ(baseline, job.removed_dropout)
             raise VerificationError(f"The pass {quoted(culprit)} changed the results: {found.verdict.mismatch}")
         if report is None and not found.verdict.is_verified:
             warnings.warn(f"The optimised model is unverified: {found.verdict.reason}", GraphWarning, stacklevel=2)
@@ -78,8 +78,18 @@ def optimize(
     return result
 
 
-class _Job:
-    def __init__(self, model: Model, choice: dict[str, Any], bound: Mapping[str, Any], passes: list[Pass]) -> None:
+class Job:
+    """One run of the passes. `is_bounded` refuses early what no GraphDef could hold."""
+
+    def __init__(
+        self,
+        model: Model,
+        choice: dict[str, Any],
+        bound: Mapping[str, Any],
+        passes: list[Pass],
+        is_bounded: bool = True,
+    ) -> None:
+        self._is_bounded = is_bounded
         self._model, self._choice, self._bound, self._passes = model, choice, bound, passes
         self._part = inlined(model, **choice)
         self._without_dropout: Model | None = None
@@ -93,7 +103,7 @@ class _Job:
         self._bound_arrays = bind_inputs(part, self._bound)
         settle_defaults(part)
         drop_dead_writes(part)
-        freeze_variables(part)
+        freeze_variables(part, self._is_bounded)
         name_after_keys(part)
         yield "freeze"
         draws = _count_draws(self.graph)

@@ -96,18 +96,21 @@ class Baseline:
             self.note = failure
         return bool(self.cases)
 
-    def compare(self, model: Model, run: Callable[[Arrays], Arrays] | None = None) -> Verdict:
+    def compare(self, model: Model) -> Verdict:
+        (ends,) = model.signatures.values()
+
+        def run(given: Arrays) -> Arrays:
+            return dict(Session(model).run(dict(ends.outputs), feeds_for(model, ends, given), time_limit=TIME_LIMIT))
+
+        return self.compare_with(run)
+
+    def compare_with(self, run: Callable[[Arrays], Arrays]) -> Verdict:
         if not self.cases:
             return Verdict(reason=self.note or "no inputs could be made for it; give some with --feed")
-        (ends,), largest = model.signatures.values(), 0.0
-
-        def run_on_numpy(given: Arrays) -> Arrays:
-            feeds = feeds_for(model, ends, given)
-            return dict(Session(model).run(dict(ends.outputs), feeds, time_limit=TIME_LIMIT))
-
+        largest = 0.0
         for given, wanted in self.cases:
             try:
-                error, mismatch = _differences((run or run_on_numpy)(given), wanted)
+                error, mismatch = _differences(run(given), wanted)
             except GraphError as failure:
                 return Verdict(len(self.cases), mismatch=f"it no longer runs: {failure}")
             largest = max(largest, error)

@@ -1,4 +1,4 @@
-"""The rules of ops: register them to make an op of your own inferable, runnable and differentiable.
+"""The rules of ops: register them to infer, run, differentiate and export an op of your own.
 
 A rule takes the op's inputs by position, with a list for each list argument, and by keyword the attributes that it
 asks for. It may also ask for `ctx`. It returns one item for each of the op's outputs: in a tuple if there are several.
@@ -6,6 +6,19 @@ asks for. It may also ask for `ctx`. It returns one item for each of the op's ou
 
 from graphdef.rules.contexts import GradientContext, KernelContext, ShapeContext
 from graphdef.rules.facts import Fact
-from graphdef.rules.tables import gradient, kernel, no_gradient, shape
+from graphdef.rules.lowering import OnnxContext, Value
+from graphdef.rules.tables import gradient, kernel, no_gradient, onnx, shape
 
-__all__ = ["Fact", "GradientContext", "KernelContext", "ShapeContext", "gradient", "kernel", "no_gradient", "shape"]
+__all__ = [
+    "Fact",
+    "GradientContext",
+    "KernelContext",
+    "OnnxContext",
+    "ShapeContext",
+    "Value",
+    "gradient",
+    "kernel",
+    "no_gradient",
+    "onnx",
+    "shape",
+]

@@ -8,7 +8,7 @@ from typing import Any
 from graphdef.errors import InvalidArgumentError, UnsupportedError, quoted
 from graphdef.ir.node import Node
 from graphdef.ir.printing import format_attr
-from graphdef.rules.tables import Kernel, Rule
+from graphdef.rules.tables import Rule, StrictRule
 from graphdef.schema.signature import OpSchema, Side
 
 Bound = Callable[[Sequence[Any]], Sequence[Any]]
@@ -52,12 +52,12 @@ def _flatten(schema: OpSchema, side: Side, returned: Any) -> list[Any]:
     return flat
 
 
-def unimplemented_attrs(kernel: Kernel, node: Node) -> list[str]:
-    """`name=value` for each attribute that would change the result, and that the kernel would not see."""
+def unimplemented_attrs(rule: StrictRule, node: Node) -> list[str]:
+    """`name=value` for each attribute that would change the result, and that the rule would not see."""
     schema = node.schema
     if schema is None:
         return []
-    understood = {*kernel.keywords, *kernel.ignores, *schema.inferred_attrs}
+    understood = {*rule.keywords, *rule.ignores, *schema.inferred_attrs}
     understood.update(name for arg in schema.outputs for name in (arg.type_attr, arg.type_list_attr, arg.number_attr))
     values = ((name, node.attrs.raw(name)) for name in schema.attrs if name not in understood)
     return [f"{name}={format_attr(value)}" for name, value in values if value and value != schema.defaults.get(name)]

@@ -29,8 +29,14 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Kernel(Rule):
+class StrictRule(Rule):
+    """A node is refused if it sets an attribute that the rule neither asks for nor ignores."""
+
     ignores: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Kernel(StrictRule):
     widens: bool = False
     expands: bool = False
     carries: tuple[str, ...] = ()
@@ -82,6 +88,7 @@ class Table(Generic[R]):
 SHAPES = Table[Rule]("shape rule")
 KERNELS = Table[Kernel]("kernel")
 GRADIENTS = Table[Rule]("gradient rule")
+ONNX_RULES = Table[StrictRule]("ONNX rule")
 
 
 def shape(*ops: str, replace: bool = False) -> Callable[[F], F]:
@@ -126,3 +133,12 @@ def blocks_gradient(*inputs: object) -> None:
 def no_gradient(*ops: str, replace: bool = False) -> None:
     """Say that no gradient passes through these ops."""
     gradient(*ops, replace=replace)(blocks_gradient)
+
+
+def onnx(*ops: str, ignores: tuple[str, ...] = (), replace: bool = False) -> Callable[[F], F]:
+    """Register an ONNX rule. It takes a Value for each input, adds nodes through `ctx`, and gives a Value for each
+    output, or None for an auxiliary one. It raises UnsupportedError for what it cannot express.
+
+    A node is refused if it sets an attribute that the rule neither asks for nor `ignores`.
+    """
+    return ONNX_RULES.registrar(ops, lambda function: StrictRule(function, ignores), replace)

@@ -84,11 +84,17 @@ def run_computation(
     signature: str | None = None,
     inputs: TensorSpec = None,
     outputs: TensorSpec = None,
+    backend: str = "numpy",
+    providers: Iterable[str] | None = None,
+    threads: int | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """The results by key. `targets` run first, by themselves."""
     model = opened_up(model, signature, inputs, outputs)
-    ends, session = select(model.meta, signature, inputs, outputs), Session(model)
+    ends, session = (
+        select(model.meta, signature, inputs, outputs),
+        Session(model, backend, providers=providers, threads=threads),
+    )
     given = feeds_for(model, ends, feeds)
     if targets := list(targets):
         session.run((), given, targets, **options)

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from graphdef.errors import GraphError, InvalidArgumentError, NotFoundError, did_you_mean, listed, quoted
+from graphdef.errors import (
+    GraphError,
+    InvalidArgumentError,
+    NotFoundError,
+    UnsupportedError,
+    did_you_mean,
+    listed,
+    quoted,
+)
 from graphdef.inference.engine import Inferrer
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import parse_input
@@ -27,6 +37,7 @@ from graphdef.session.surroundings import ModelSurroundings
 from graphdef.shapes import Shape
 
 Feeds = Mapping[Any, Any]
+BACKENDS = ("numpy", "onnxruntime")
 _MAX_PLANS = 256
 
 
@@ -43,9 +54,21 @@ class Session:
     `run` may be called from several threads at once. It sees edits made to the graph between calls.
     """
 
-    def __init__(self, model: Model | Graph, backend: str = "numpy") -> None:
-        if backend != "numpy":
-            raise InvalidArgumentError(f"There is no backend {quoted(backend)}; there is 'numpy'")
+    def __init__(
+        self,
+        model: Model | Graph,
+        backend: str = "numpy",
+        *,
+        providers: Iterable[Any] | None = None,
+        threads: int | None = None,
+    ) -> None:
+        """`providers` and `threads` are for the backend `onnxruntime`, which runs a frozen copy and has no state."""
+        if backend not in BACKENDS:
+            raise InvalidArgumentError(f"There is no backend {quoted(backend)}; there are {listed(BACKENDS)}")
+        if backend == "numpy" and (providers or threads):
+            raise InvalidArgumentError("Execution providers and threads are for the backend 'onnxruntime'")
+        self.backend = backend
+        self._settings: dict[str, Any] = {"providers": providers and list(providers), "threads": threads}
         self.model = model if isinstance(model, Model) else Model.viewing(model)
         self.graph = self.model.graph
         self._surroundings = ModelSurroundings(self.model)
@@ -62,7 +85,7 @@ class Session:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The copy is a new session of the same model."""
-        return Session, (self.model,)
+        return partial(Session, **self._settings), (self.model, self.backend)
 
     def run(
         self,
@@ -83,6 +106,8 @@ class Session:
         tensors = tuple(item for item in wanted if isinstance(item, Output))
         nodes = (*(item for item in wanted if isinstance(item, Node)), *self._targets(targets))
         given = self._feeds(feeds)
+        if self.backend != "numpy" and (time_limit is not None or profile is not None):
+            raise UnsupportedError("Time limits and profiles are for the backend 'numpy'")
         with self._executor.lock:
             self._notice_edits()
             values, faults = feeding.conform_feeds(given, self._shape_of)
@@ -169,6 +194,11 @@ class Session:
         self, feeds: tuple[Output, ...], fetches: tuple[Output, ...], targets: tuple[Node, ...], frees: bool = True
     ) -> _Prepared:
         key = feeds, fetches, targets, frees
+        if key not in self._plans and self.backend == "onnxruntime":
+            if targets or not frees or not fetches:
+                raise UnsupportedError("ONNX Runtime only computes tensors: it has no targets and no partial runs")
+            backend = importlib.import_module("graphdef.onnx.backend")  # it builds on the passes, which run sessions
+            self._plans[key] = _Prepared(backend.make_plan(self.model, feeds, fetches, **self._settings), [], [])
         if key not in self._plans:
             assets = {t: path for t, path in self._surroundings.asset_feeds().items() if t not in feeds}
             order = self._executor.nodes_to_run([*feeds, *assets], [*fetches, *targets])

@@ -1,0 +1,118 @@
+"""From a model to a checked ONNX file: freeze, optimise, lower, load, compare."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from graphdef.errors import GraphWarning, NotFoundError, VerificationError, listed, quoted
+from graphdef.inference.api import InputShapes
+from graphdef.model import files
+from graphdef.model.model import Model
+from graphdef.model.selection import TensorSpec
+from graphdef.model.signatures import Signature
+from graphdef.onnx.exported import DEFAULT_OPSET, Exported, export
+from graphdef.passes import pipeline
+from graphdef.passes.optimize import Job
+from graphdef.passes.resizing import set_input_shapes
+from graphdef.passes.verification import Verdict
+from graphdef.rewrite.raising import raise_control_flow
+from graphdef.session.feeding import as_fed
+from graphdef.shapes import UNKNOWN
+
+
+@dataclass
+class Conversion:
+    """The options of `to_onnx`."""
+
+    model: Model
+    signature: str | None = None
+    inputs: TensorSpec = None
+    outputs: TensorSpec = None
+    opset: int = DEFAULT_OPSET
+    inputs_as_nchw: Iterable[str] = ()
+    input_shapes: InputShapes | None = None
+    bind: Mapping[str, Any] | None = None
+    verify: bool = True
+    feeds: Mapping[str, Any] | None = None
+
+    def export(self) -> Exported:
+        model = self.model
+        if self.input_shapes:
+            shapes = {getattr(name, "name", str(name)): shape for name, shape in self.input_shapes.items()}
+            model = set_input_shapes(model, shapes, signature=self.signature)
+        choice: dict[str, Any] = {"signature": self.signature, "inputs": self.inputs, "outputs": self.outputs}
+        self._job = Job(model, choice, self.bind or {}, pipeline.choose(None, (), (), exact=False), is_bounded=False)
+        for _ in self._job.steps():
+            pass
+        frozen = self._job.result()
+        (self._ends,) = frozen.signatures.values()
+        graph = frozen.graph
+        graph.listeners.clear()
+        ends = self._ends = Signature(dict(self._ends.inputs), dict(self._ends.outputs))
+        for node in graph.select(op="PlaceholderWithDefault"):
+            if node.output() not in ends.inputs.values():
+                graph.redefine(node, "Identity", node.inputs)
+        names = ends.names()["outputs"]
+        raise_control_flow(graph)
+        ends.outputs.update({key: graph.tensor(name) for key, name in names.items()})
+        return export(graph, ends, self.opset, [self._input_key(name) for name in self.inputs_as_nchw])
+
+    def _input_key(self, name: str) -> str:
+        for key, tensor in self._ends.inputs.items():
+            if name in (key, tensor.name, tensor.node.name):
+                return key
+        raise NotFoundError(f"There is no input {quoted(name)}; the inputs are {listed(self._ends.inputs)}")
+
+    def check(self, exported: Exported, path: Path | None = None) -> Verdict:
+        """ONNX Runtime must load it, and give what our NumPy runtime makes of the original."""
+        baseline = self._job.baseline(self.feeds) if self.verify else None
+        runtime = exported.runtime(path, is_for_one_run=True)
+        if baseline is None:
+            return Verdict(reason="verification was turned off")
+        inputs = self._ends.inputs
+        verdict = baseline.compare_with(
+            lambda given: runtime.run({k: as_fed(t, given[k], UNKNOWN) for k, t in inputs.items()})
+        )
+        if verdict.mismatch:
+            raise VerificationError(f"The ONNX model does not give the original's results: {verdict.mismatch}")
+        return verdict
+
+    def write(self, path: files.StrPath, overwrite: bool = True) -> tuple[Exported, Verdict]:
+        path = Path(path)
+        files.check_destination(path, overwrite)
+        exported = self.export()
+        if exported.is_large:
+            files.check_destination(path.with_name(f"{path.name}.data"), overwrite)
+        with files.staged_beside(path) as draft:
+            exported.write(draft)
+            return exported, self.check(exported, draft)
+
+
+def to_onnx(model: Model, path: files.StrPath | None = None, **options: Any) -> Any:
+    """One computation of a model as an `onnx.ModelProto`, verified on ONNX Runtime. `path` gets a copy.
+
+    The options are `signature`, `inputs`, `outputs`, `bind`, `verify` and `feeds`, as for `optimize`; `opset`;
+    `inputs_as_nchw`, the keys of images to take channels first; and `input_shapes`, as for `set_input_shapes`.
+    """
+    conversion = Conversion(model, **options)
+    if path is None:
+        exported = conversion.export()
+        verdict = conversion.check(exported)
+    else:
+        exported, verdict = conversion.write(path)
+    warn_if_unverified(conversion, verdict)
+    return exported.proto()
+
+
+def save_as_onnx(model: Model, path: files.StrPath) -> None:
+    conversion = Conversion(model)
+    warn_if_unverified(conversion, conversion.write(path)[1])
+
+
+def warn_if_unverified(conversion: Conversion, verdict: Verdict) -> None:
+    if conversion.verify and not verdict.is_verified:
+        warnings.warn(f"The ONNX model is unverified: {verdict.reason}", GraphWarning, stacklevel=3)
