@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol
@@ -465,6 +466,11 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph: {self.num_op_nodes:,} nodes, {len(self.library):,} functions>"
+
+    def _repr_svg_(self) -> str | None:
+        """The picture that a notebook shows. Drawing is a higher layer, so it is imported by name."""
+        svg: str | None = importlib.import_module("graphdef.reports.draw").notebook_svg(self)
+        return svg
 
 
 def _unpickle(ops: OpRegistry, state: copying.Snapshot) -> Graph:
