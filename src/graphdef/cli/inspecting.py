@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from typing import Any
 
 import click
 
@@ -14,17 +15,44 @@ from graphdef.model.loading import load
 
 @click.command()
 @click.argument("model")
-@options.loading
+@click.option("--flops", is_flag=True, help="Count the FLOPs and parameters of one computation, by name scope.")
+@click.option("--depth", type=click.IntRange(0), metavar="N", help="The levels of scopes for --flops. Default: 2.")
+@options.input_shapes
+@options.computation
 @options.as_json
-def info(model: str, tags: list[str] | None, checkpoint: str | None, as_json: bool) -> None:
+def info(
+    model: str, flops: bool, tags: list[str] | None, checkpoint: str | None, as_json: bool, **counting: Any
+) -> None:
     """Show what is in a model: inputs, outputs, ops and parameters."""
     from graphdef.reports.info import format_info, info
 
-    report = info(load(model, tags=tags, checkpoint=checkpoint))
+    counting = {name: value for name, value in counting.items() if value not in (None, {})}
+    if counting and not flops:
+        raise click.UsageError("--depth, --input-shape, --signature, --inputs and --outputs need --flops.")
+    loaded = load(model, tags=tags, checkpoint=checkpoint)
+    report = info(loaded)
+    text = format_info(report)
+    if flops:
+        from graphdef.reports.costs import costs, format_costs
+
+        report["costs"] = costs(loaded, **counting)
+        text += f"\n\n{format_costs(report['costs'])}"
     if as_json:
         options.print_json(report)
     else:
-        click.echo(format_info(report))
+        click.echo(text)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("node", required=False)
+@click.option("--function", metavar="NAME", help="Show this function, or look for NODE in it.")
+@options.loading
+def show(model: str, node: str | None, function: str | None, tags: list[str] | None, checkpoint: str | None) -> None:
+    """Print the graph, a function, or one node with its neighbours and the source line that made it."""
+    from graphdef.reports.show import show
+
+    click.echo(show(load(model, tags=tags, checkpoint=checkpoint), node, function))
 
 
 @click.command()
@@ -53,4 +81,4 @@ def check(
         click.echo(summary)
 
 
-COMMANDS = [info, check]
+COMMANDS = [info, show, check]
