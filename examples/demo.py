@@ -1,4 +1,4 @@
-"""Make a frozen classifier ready to serve, with no TensorFlow: drop its dropout, and have it name the class.
+"""Make a frozen classifier ready to serve, with no TensorFlow: optimise it, then edit it by hand to name the class.
 
 Usage: python examples/demo.py [FOLDER]
 """
@@ -37,6 +37,8 @@ def main(folder):
 
     run_graphdef("info", CLASSIFIER)
     run_graphdef("check", CLASSIFIER)
+
+    run_graphdef("optimize", CLASSIFIER, folder / "optimized.pb", "--bind", "is_training=false", "--force")
 
     print(f"\n# In Python: bypass the dropout, add an ArgMax named 'label', and save {edited}")
     edit(CLASSIFIER, edited)

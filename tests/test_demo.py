@@ -52,3 +52,10 @@ def test_only_the_dropout_branch_is_gone(classifier, results):
     before = {node.name for node in classifier.node}
     after = {node.name for node in read(results / "serving.pb").node}
     assert before - after == {name for name in before if name.startswith(("dropout/", "is_training"))}
+
+
+def test_the_optimised_example_is_smaller_and_gives_the_same_results(results, classifier):
+    optimized = read(results / "optimized.pb")
+    assert not {"FusedBatchNorm", "FusedBatchNormV3", "Switch", "Identity"} & {node.op for node in optimized.node}
+    got, want = (reference.run(graph, "probabilities:0", {"image:0": IMAGES}) for graph in (optimized, classifier))
+    np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-6)

@@ -73,6 +73,7 @@ if TYPE_CHECKING:
     from graphdef import rewrite, rules
     from graphdef.autodiff.api import gradients
     from graphdef.inference.api import infer_shapes
+    from graphdef.onnx.conversion import to_onnx
     from graphdef.passes.differentiate import check_gradients
     from graphdef.passes.extract import extract
     from graphdef.passes.freeze import freeze
@@ -80,7 +81,11 @@ if TYPE_CHECKING:
     from graphdef.passes.metering import OptimizeReport
     from graphdef.passes.optimize import optimize
     from graphdef.passes.resizing import set_input_shapes
+    from graphdef.reports.audit import audit
     from graphdef.reports.check import check
+    from graphdef.reports.diff import assert_equal_graphs, diff
+    from graphdef.reports.diff_graphs import Difference
+    from graphdef.reports.draw import draw
     from graphdef.reports.info import info
     from graphdef.rewrite.importing import copy_subgraph, import_graph
     from graphdef.rewrite.inlining import inline_calls
@@ -98,7 +103,13 @@ _LAZY = {
     "set_input_shapes": "passes.resizing",
     "check_gradients": "passes.differentiate",
     "gradients": "autodiff.api",
+    "audit": "reports.audit",
+    "to_onnx": "onnx.conversion",
     "check": "reports.check",
+    "diff": "reports.diff",
+    "assert_equal_graphs": "reports.diff",
+    "Difference": "reports.diff_graphs",
+    "draw": "reports.draw",
     "extract": "passes.extract",
     "freeze": "passes.freeze",
     "info": "reports.info",
@@ -124,6 +135,7 @@ __all__ = [
     "CONTROL_SLOT",
     "AttrPlaceholder",
     "DType",
+    "Difference",
     "Edge",
     "FormatError",
     "Frame",
@@ -148,6 +160,8 @@ __all__ = [
     "UnsupportedError",
     "VerificationError",
     "as_dtype",
+    "assert_equal_graphs",
+    "audit",
     "bfloat16",
     "bool",
     "check",
@@ -155,6 +169,8 @@ __all__ = [
     "complex64",
     "complex128",
     "copy_subgraph",
+    "diff",
+    "draw",
     "extract",
     "float4_e2m1fn",
     "float8_e4m3b11fnuz",
@@ -193,6 +209,7 @@ __all__ = [
     "rules",
     "set_input_shapes",
     "string",
+    "to_onnx",
     "uint2",
     "uint4",
     "uint8",

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 import graphdef
-from graphdef.cli import inspecting, optimizing, rewriting, running
+from graphdef.cli import auditing, comparing, drawing, inspecting, optimizing, rewriting, running
 from graphdef.errors import GraphError, GraphWarning, printable
 
 
@@ -41,7 +41,7 @@ def cli() -> None:
     """Open, check, edit, simplify and run TensorFlow models, without TensorFlow."""
 
 
-for _module in (inspecting, rewriting, optimizing, running):
+for _module in (inspecting, comparing, auditing, rewriting, optimizing, running, drawing):
     for _command in _module.COMMANDS:
         cli.add_command(_command)
 

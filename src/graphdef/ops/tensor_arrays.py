@@ -258,13 +258,12 @@ def _stack(handle: Handle, dtype: DType) -> Stack:
     return stack
 
 
-@shape("StackV2")
-def stack_handle_shape(limit: Fact) -> Shape:
-    """TensorFlow gives it the shape of the older handles, which were two strings."""
-    return Shape([2])
+@shape("Stack", "StackV2")
+def stack_handle_shape(limit: Fact | None = None) -> Shape:
+    return NAMED_HANDLE
 
 
-@shape("Stack", "StackPop", "StackPopV2")
+@shape("StackPop", "StackPopV2")
 def unknown_shape(*inputs: Fact) -> Shape:
     return UNKNOWN
 
