@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support.op_cases import floats
-from support.stateful import check_steps, hidden, op, raw, refused
+import graphdef as gd
+
+from support.op_cases import assert_runs_alike, floats
+from support.stateful import built, check_steps, hidden, op, raw, refused
 
 F = {"element_dtype": tf.float32}
 
@@ -87,3 +89,53 @@ def test_adding_lists():
         return stacked(raw.AddN(inputs=[full, one, full])), stacked(raw.ZerosLike(x=one))
 
     check_steps(steps)
+
+
+def item(handle, index):
+    return made("TensorListGetItem", handle, index, -1, **F)
+
+
+def listed(x):
+    return made("TensorListFromTensor", x, -1)
+
+
+def with_item(handle, index, element):
+    return made("TensorListSetItem", handle, index, element, resize_if_index_out_of_bounds=True)
+
+
+def cut(x):
+    return made("TensorListSplit", x, -1, np.array([1, 0, 2]))
+
+
+USES = {
+    "one item": lambda x: item(listed(x), 1),
+    "two items": lambda x: item(items := listed(x), 0) * item(items, 2),
+    "repeated gather": lambda x: made("TensorListGather", listed(x), [2, 0, 2], -1, **F),
+    "repeated scatter": lambda x: stacked(made("TensorListScatter", x, [3, 1, 3], -1)),
+    "scatter, one read": lambda x: item(made("TensorListScatterV2", x, [3, 1, 0], -1, 6), 1),
+    "scatter into": lambda x: stacked(made("TensorListScatterIntoExistingList", listed(x), x * x, [3, 0, 3])),
+    "set": lambda x: stacked(made("TensorListSetItem", listed(x), 1, x[0] * x[2])),
+    "set in a blank": lambda x: stacked(made("TensorListSetItem", made("TensorListReserve", -1, 3, **F), 1, x)),
+    "set past the end": lambda x: stacked(with_item(listed(x), 5, x[0])),
+    "set another shape": lambda x: item(items := with_item(listed(x), 1, x), 1) * item(items, 0),
+    "push": lambda x: stacked(made("TensorListPushBack", listed(x), x[1])),
+    "push, unread": lambda x: item(made("TensorListPushBack", listed(x), x), 0),
+    "pop, the rest": lambda x: stacked(made("TensorListPopBack", listed(x), -1, **F)),
+    "pop, the last": lambda x: op("TensorListPopBack", listed(x), -1, **F).outputs[1],
+    "shorter": lambda x: stacked(made("TensorListResize", listed(x), 2)),
+    "longer": lambda x: stacked(made("TensorListResize", listed(x), 5)),
+    "one piece": lambda x: item(cut(x), 2),
+    "concat": lambda x: made("TensorListConcat", cut(x), **F),
+    "concat v2": lambda x: made("TensorListConcatV2", cut(x), -1, np.zeros(0, np.int64), **F),
+}
+
+
+@pytest.mark.parametrize("shape", [(3, 2), None])
+@pytest.mark.parametrize("use", USES)
+def test_gradients(use, shape):
+    graph, y = built(lambda: tf.sin(USES[use](raw.Placeholder(dtype=tf.float32, shape=shape, name="x"))))
+    x, y, feeds = graph.tensor("x:0"), graph.tensor(y.name), {"x:0": floats(3, 2)}
+    for _order in range(2):
+        assert gd.check_gradients(y, [x], feeds, step=1e-3) < 3e-2
+        (y,) = gd.gradients([y], [x])
+        assert_runs_alike(graph, [y], feeds)

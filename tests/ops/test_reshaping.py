@@ -17,7 +17,7 @@ CASES = [
     *(case("ExpandDims", X, axis, fails=True) for axis in (4, -5, [0, 1])),
     *(case("Transpose", x, [2, 0, 1]) for x in (X, EMPTY)),
     case("Transpose", WORDS, np.int64([1, 0])),
-    case("Transpose", X, [-1, 0, 1]),
+    case("Transpose", X, [-1, 0, 1], gradient=False),  # TensorFlow's fails on a negative axis
     case("Transpose", floats(), NONE),
     *(case("Transpose", X, order, fails=True) for order in ([0, 1], [0, 0, 1], [0, 1, 3])),
     *(case("ConjugateTranspose", floats(2, 3, dtype=t), [1, 0]) for t in ("complex64", "bfloat16")),

@@ -20,7 +20,7 @@ CASES = [
     *(case(op, floats(4, 2), [3, 0, 3], [0, 2, 2]) for op in SPARSE),
     *(case(f"{op}WithNumSegments", floats(4, 2), [3, 0, 3], [0, 2, 2], 5) for op in SPARSE),
     *(case(f"{op}Grad", floats(3, 2), [3, 0, 3], [0, 2, 2], 5) for op in SPARSE),
-    case("SparseSegmentMean", floats(4, 2), NONE, NONE),
+    case("SparseSegmentMean", floats(4, 2), NONE, NONE, gradient=False),  # TensorFlow's is uninitialised
     *(case("SparseSegmentSum", floats(4, 2), [index], [0], fails=True) for index in (4, -1)),
 ]
 

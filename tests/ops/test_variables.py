@@ -6,7 +6,8 @@ import tensorflow as tf
 
 import graphdef as gd
 
-from support.op_cases import floats
+from support import reference
+from support.op_cases import assert_close, floats
 from support.stateful import built, check_steps, hidden, new_variable, op, raw, refused, run
 
 
@@ -84,3 +85,46 @@ def test_concurrent_updates_are_all_kept():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: run(session, add), range(200)))
     assert (run(session, read) == 200).all()
+
+
+def read_twice(handle):
+    attrs = {"N": {"i": 2}, "dtypes": {"list": {"type": ["DT_FLOAT"] * 2}}}
+    attrs = {name: tf.compat.v1.AttrValue(**fields) for name, fields in attrs.items()}
+    return handle.graph.create_op("_ReadVariablesOp", [handle, handle], name="read", attrs=attrs)
+
+
+READS = {
+    "whole": lambda handle: raw.ReadVariableOp(resource=handle, dtype=tf.float32),
+    "several": lambda handle: read_twice(handle).outputs[1],
+    "rows": lambda handle: raw.ResourceGather(resource=handle, indices=[1, 1], dtype=tf.float32),
+    "batch": lambda handle: raw.ResourceGather(
+        resource=handle, indices=[[2, 2], [0, 1]], dtype=tf.float32, batch_dims=1
+    ),
+    "elements": lambda handle: raw.ResourceGatherNd(resource=handle, indices=[[1, 2], [1, 2]], dtype=tf.float32),
+}
+
+
+@pytest.mark.parametrize("shape", [(2, 3), None])
+@pytest.mark.parametrize(
+    ("how", "times_read"),
+    [
+        ("whole", [[1, 1, 1], [1, 1, 1]]),
+        ("several", [[1, 1, 1], [1, 1, 1]]),
+        ("rows", [[0, 0, 0], [2, 2, 2]]),
+        ("batch", [[0, 0, 2], [1, 1, 0]]),
+        ("elements", [[0, 0, 0], [0, 0, 2]]),
+    ],
+)
+def test_the_gradient_of_a_handle_is_that_of_its_value(how, times_read, shape):
+    def build():
+        handle = raw.VarHandleOp(dtype=tf.float32, shape=shape, shared_name="v")
+        return handle, op("AssignVariableOp", handle, floats(2, 3)), tf.sin(READS[how](handle))
+
+    graph, (handle, start, y) = built(build)
+    (grad,) = gd.gradients([graph.tensor(y.name)], [graph.tensor(handle.name)])
+    ours = gd.Session(graph)
+    run(ours, start)
+    with reference.session(reference.imported(graph)) as theirs:
+        theirs.run(start.name)
+        for got in (run(ours, grad), theirs.run(grad.name)):
+            assert_close(got, np.cos(floats(2, 3)) * np.float32(times_read))

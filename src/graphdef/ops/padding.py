@@ -36,13 +36,13 @@ def pad(x: Array, paddings: Array, value: Array | None = None) -> Array:
 @gradient("Pad", "PadV2")
 def pad_gradient(
     x: Output, paddings: Output, value: Output | None = None, *, ctx: GradientContext
-) -> tuple[Output, ...]:
+) -> tuple[Output | None, ...]:
     before = folded(ctx, ctx.add("GatherV2", paddings, 0, 1))
     inner = ctx.add("Slice", ctx.grad, before, ctx.sizes(x, paddings.dtype.base))
     if value is None:
         return (inner,)
     border = ctx.add("PadV2", ctx.zeros_like(x), paddings, ctx.constant(1, ctx.grad.dtype))
-    return inner, sum_of_all(ctx, ctx.grad * border)
+    return inner, None, sum_of_all(ctx, ctx.grad * border)
 
 
 def _edge_skip(mode: str) -> int:

@@ -212,8 +212,12 @@ def sparse_segment_sqrt_n(data: Array, indices: Array, ids: Array, count: Array 
 def sparse_segment_gradient(
     data: Output, indices: Output, ids: Output, count: Output | None = None, *, ctx: GradientContext
 ) -> Output:
-    op = ctx.node.op.removesuffix("WithNumSegments")
-    return ctx.add(f"{op}Grad", ctx.grad, indices, ids, row_count(ctx, data))
+    """Not the Grad ops: given no indices, TensorFlow's leave their result uninitialised."""
+    op, rows = ctx.node.op.removesuffix("WithNumSegments"), ctx.add("GatherV2", ctx.grad, ids, 0)
+    if op != "SparseSegmentSum":
+        sizes = ctx.add("GatherV2", ctx.add("SegmentSum", ctx.add("OnesLike", rows), ids), ids, 0)
+        rows /= sizes if op == "SparseSegmentMean" else ctx.add("Sqrt", sizes)
+    return ctx.add("UnsortedSegmentSum", rows, indices, row_count(ctx, data))
 
 
 @kernel("SparseSegmentSumGrad", widens=True)
