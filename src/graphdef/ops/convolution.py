@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from graphdef.errors import UnsupportedError
 from graphdef.ir.output import Output
 from graphdef.ops._convolution_gradients import Convolution
 from graphdef.ops._convolving import convolve, filter_gradient, input_gradient
+from graphdef.ops._convolving_onnx import convolution, grouped_filter, transposed_convolution
 from graphdef.ops._windows import Grid, Window, require_shape, sizes_in, window_of, windowed
-from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
+from graphdef.ops._windows_onnx import windowed_onnx
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
 from graphdef.rules.dims import product, require, same
 from graphdef.shapes import Dim, Shape
 from graphdef.tensors import Array
@@ -52,6 +55,9 @@ def conv_shape(x: Fact, weights: Fact, window: Window) -> Shape:
 
 
 kernel("Conv2D", "Conv3D", ignores=_HINTS, widens=True)(windowed(_convolved))
+
+
+onnx("Conv2D", "Conv3D", ignores=_HINTS)(windowed_onnx(convolution))
 
 
 def _general_window(
@@ -105,6 +111,29 @@ def general_conv(
     return result.reshape(batch + result.shape[1:])
 
 
+@onnx("Conv")
+def general_conv_onnx(
+    x: Value,
+    weights: Value,
+    *,
+    strides: list[int],
+    padding: str,
+    explicit_paddings: list[int],
+    data_format: str,
+    dilations: list[int],
+    batch_dims: int,
+    groups: int,
+    ctx: OnnxContext,
+) -> Value:
+    window = _general_window(x.shape, strides, padding, explicit_paddings, data_format, dilations, batch_dims)
+    if batch_dims == 1:
+        return convolution(x, weights, window, ctx, groups)
+    images = ctx.op("Reshape", x, ctx.op("Concat", [-1], ctx.op("Shape", x, start=batch_dims), axis=0))
+    y = convolution(replace(images, shape=Shape([None]) + x.shape[batch_dims:]), weights, window, ctx, groups)
+    sizes = ctx.op("Concat", ctx.op("Shape", x, end=batch_dims), ctx.op("Shape", y, start=1), axis=0)
+    return ctx.op("Reshape", y, sizes, allowzero=True)
+
+
 @shape("DepthwiseConv2dNative")
 @windowed
 def depthwise_shape(x: Fact, weights: Fact, window: Window) -> Shape:
@@ -124,6 +153,13 @@ def _as_grouped(weights: tuple[int, ...], image: tuple[int, ...], window: Window
 @windowed
 def depthwise(x: Array, weights: Array, window: Window) -> Array:
     return _convolved(x, weights.reshape(_as_grouped(weights.shape, x.shape, window)), window)
+
+
+@onnx("DepthwiseConv2dNative")
+@windowed_onnx
+def depthwise_onnx(x: Value, weights: Value, window: Window, ctx: OnnxContext) -> Value:
+    weights, groups = grouped_filter(weights, ctx)
+    return convolution(x, weights, window, ctx, groups)
 
 
 # Gradients of the input, which are also transposed convolutions
@@ -169,11 +205,21 @@ def conv_3d_input_grad(sizes: Array, weights: Array, grad: Array, window: Window
     return _input_grad(sizes_in(sizes, 5), weights, grad, window)
 
 
+onnx("Conv2DBackpropInput", "Conv3DBackpropInputV2", ignores=_HINTS)(windowed_onnx(transposed_convolution))
+
+
 @kernel("DepthwiseConv2dNativeBackpropInput", widens=True)
 @windowed
 def depthwise_input_grad(sizes: Array, weights: Array, grad: Array, window: Window) -> Array:
     image = sizes_in(sizes, 4)
     return _input_grad(image, weights.reshape(_as_grouped(weights.shape, image, window)), grad, window)
+
+
+@onnx("DepthwiseConv2dNativeBackpropInput")
+@windowed_onnx
+def depthwise_input_grad_onnx(sizes: Value, weights: Value, grad: Value, window: Window, ctx: OnnxContext) -> Value:
+    weights, groups = grouped_filter(weights, ctx)
+    return transposed_convolution(sizes, weights, grad, window, ctx, groups)
 
 
 @shape("Conv2DBackpropInputV2", "Conv3DBackpropInput")

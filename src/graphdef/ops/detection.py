@@ -6,9 +6,11 @@ import heapq
 
 import numpy as np
 
-from graphdef.rules import Fact, kernel, shape
+from graphdef import dtypes
+from graphdef.rules import Fact, OnnxContext, Value, kernel, onnx, shape
 from graphdef.rules.calling import check_fits
 from graphdef.rules.dims import product, require, same
+from graphdef.rules.lowering import supported
 from graphdef.shapes import SCALAR, Shape
 from graphdef.tensors import Array
 
@@ -95,6 +97,34 @@ def suppression(boxes: Array, scores: Array, limit: Array, max_overlap: Array, m
     return _suppress(boxes, scores, int(limit), float(max_overlap), lowest)
 
 
+@onnx("NonMaxSuppression", "NonMaxSuppressionV2", "NonMaxSuppressionV3")
+def suppression_onnx(
+    boxes: Value,
+    scores: Value,
+    limit: Value,
+    max_overlap: Value | None = None,
+    min_score: Value | None = None,
+    *,
+    iou_threshold: float = 0.5,
+    ctx: OnnxContext,
+) -> Value:
+    """ONNX's op takes a batch of images, and scores for each class."""
+    thresholds = max_overlap or ctx.constant(np.float32(iou_threshold)), min_score or ctx.constant(_LOWEST_SCORE)
+    selected = ctx.op(
+        "NonMaxSuppression",
+        ctx.op("Unsqueeze", ctx.cast(boxes, dtypes.float32), [0]),
+        ctx.op("Unsqueeze", ctx.cast(scores, dtypes.float32), [0, 1]),
+        ctx.op("Reshape", ctx.cast(limit, dtypes.int64), [1]),
+        *(ctx.op("Reshape", ctx.cast(threshold, dtypes.float32), [1]) for threshold in thresholds),
+    )
+    return ctx.op("Gather", selected, 2, axis=1)
+
+
+def _padded_onnx(values: Value, length: Value, ctx: OnnxContext) -> Value:
+    missing = ctx.op("Sub", ctx.cast(length, dtypes.int64), ctx.op("Shape", values))
+    return ctx.op("Concat", values, ctx.op("Expand", ctx.constant(0, values.dtype), missing), axis=0)
+
+
 @shape("NonMaxSuppressionV4")
 def suppression_v4_shape(
     boxes: Fact, scores: Fact, limit: Fact, *thresholds: Fact, pad_to_max_output_size: bool
@@ -108,6 +138,14 @@ def suppression_v4(
 ) -> tuple[Array, int]:
     kept = suppression(boxes, scores, limit, *thresholds)
     return _padded(kept, int(limit)) if pad_to_max_output_size else kept, len(kept)
+
+
+@onnx("NonMaxSuppressionV4")
+def suppression_v4_onnx(
+    boxes: Value, scores: Value, limit: Value, *thresholds: Value, pad_to_max_output_size: bool, ctx: OnnxContext
+) -> tuple[Value, Value]:
+    kept = suppression_onnx(boxes, scores, limit, *thresholds, ctx=ctx)
+    return _padded_onnx(kept, limit, ctx) if pad_to_max_output_size else kept, ctx.op("Size", kept)
 
 
 @shape("NonMaxSuppressionV5")
@@ -138,6 +176,24 @@ def suppression_v5(
         kept_scores = scores[kept]
     length = int(limit) if pad_to_max_output_size else len(kept)
     return _padded(kept, length), _padded(kept_scores, length), len(kept)
+
+
+@onnx("NonMaxSuppressionV5")
+def suppression_v5_onnx(
+    boxes: Value,
+    scores: Value,
+    limit: Value,
+    max_overlap: Value,
+    min_score: Value,
+    sigma: Value,
+    *,
+    pad_to_max_output_size: bool,
+    ctx: OnnxContext,
+) -> tuple[Value, ...]:
+    supported(sigma.known("soft_nms_sigma") == 0, "ONNX has no soft suppression")
+    kept = suppression_onnx(boxes, scores, limit, max_overlap, min_score, ctx=ctx)
+    results = kept, ctx.op("Gather", scores, kept)
+    return *(_padded_onnx(x, limit, ctx) if pad_to_max_output_size else x for x in results), ctx.op("Size", kept)
 
 
 @shape("CombinedNonMaxSuppression")

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from graphdef import dtypes
 from graphdef.ir.output import Output
 from graphdef.ops._quantised import along, bounds_shape
 from graphdef.ops._rounding import round_half_away
-from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
+from graphdef.ops._rounding_onnx import rounded_half_away
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
 from graphdef.rules.dims import require
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
@@ -30,6 +33,35 @@ def _fake_quant(x: Array, low: Any, high: Any, num_bits: int, narrow_range: bool
     shifted = np.clip(x, start, end) - start
     steps = np.floor((shifted / step if divides else shifted * inverse) - np.floor(0.5 - start * inverse) + 0.5)
     return np.where((low == 0) & (high == 0), 0, steps * step)
+
+
+def _nudged_onnx(low: Value, high: Value, num_bits: int, narrow_range: bool, ctx: OnnxContext) -> list[Value]:
+    """As `_nudged`, then the step on which 0 falls, and what a step is worth: nothing if both bounds are 0."""
+    if low.array is not None and high.array is not None:
+        is_unset = (low.array == 0) & (high.array == 0)
+        nudged = _nudged(low.array, high.array + is_unset, num_bits, narrow_range)
+        arrays = *nudged, np.floor(0.5 - nudged[0] * nudged[3]), nudged[2] * ~is_unset
+        return [ctx.constant(array, dtypes.float32) for array in arrays]
+    require(2 <= num_bits <= 16, "num_bits must be from 2 to 16")
+    op, first, last = ctx.op, float(narrow_range), 2.0**num_bits - 1
+    unset = ctx.cast(op("And", op("Equal", low, 0.0), op("Equal", high, 0.0)), dtypes.float32)
+    width = op("Add", op("Sub", high, low), unset)
+    step, inverse = op("Div", width, last - first), op("Div", last - first, width)
+    zero = rounded_half_away(op("Clip", op("Sub", first, op("Div", low, step)), first, last), ctx)
+    start, end = (op("Mul", op("Sub", code, zero), step) for code in (first, last))
+    origin, worth = op("Floor", op("Sub", 0.5, op("Mul", start, inverse))), op("Mul", step, op("Sub", 1.0, unset))
+    return [replace(value, shape=low.shape) for value in (start, end, step, inverse, origin, worth)]
+
+
+def _fake_quant_onnx(
+    x: Value, low: Value, high: Value, num_bits: int, narrow_range: bool, ctx: OnnxContext, divides: bool = False
+) -> Value:
+    """ONNX's QuantizeLinear takes halves to the even side, so the steps are spelled out."""
+    start, end, step, inverse, origin, worth = _nudged_onnx(low, high, num_bits, narrow_range, ctx)
+    each = ctx.elementwise
+    shifted = each("Sub", each("Min", each("Max", x, start), end), start)
+    steps = each("Div", shifted, step) if divides else each("Mul", shifted, inverse)
+    return each("Mul", each("Floor", each("Add", each("Sub", steps, origin), 0.5)), worth)
 
 
 def _fake_quant_grads(grad: Array, x: Array, low: Any, high: Any, num_bits: int, narrow_range: bool) -> list[Array]:
@@ -53,6 +85,12 @@ def args_shape(x: Fact) -> Fact | Shape:
 @kernel("FakeQuantWithMinMaxArgs")
 def with_args(x: Array, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Array:
     return _fake_quant(x, *_fixed_bounds(min, max), num_bits, narrow_range)
+
+
+@onnx("FakeQuantWithMinMaxArgs")
+def with_args_onnx(x: Value, *, min: float, max: float, num_bits: int, narrow_range: bool, ctx: OnnxContext) -> Value:
+    low, high = map(ctx.constant, _fixed_bounds(min, max))
+    return _fake_quant_onnx(x, low, high, num_bits, narrow_range, ctx)
 
 
 @shape("FakeQuantWithMinMaxArgsGradient")
@@ -90,6 +128,11 @@ def per_channel_shape(x: Fact, low: Fact, high: Fact) -> Shape:
 @kernel("FakeQuantWithMinMaxVarsPerChannel", expands=True)
 def per_channel(x: Array, low: Array, high: Array, *, num_bits: int, narrow_range: bool) -> Array:
     return _fake_quant(x, low, high, num_bits, narrow_range)
+
+
+@onnx("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+def with_vars_onnx(x: Value, low: Value, high: Value, *, num_bits: int, narrow_range: bool, ctx: OnnxContext) -> Value:
+    return _fake_quant_onnx(x, low, high, num_bits, narrow_range, ctx, divides=ctx.node.op == "FakeQuantWithMinMaxVars")
 
 
 @shape("FakeQuantWithMinMaxVarsPerChannelGradient")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from graphdef import dtypes
 from graphdef.ir.output import Output
-from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
 from graphdef.rules.dims import broadcast, require, same
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
@@ -31,6 +32,13 @@ def cross_entropy(logits: Array, labels: Array) -> tuple[Array, Array]:
     return (labels * -logs).sum(axis=1), np.exp(logs) - labels
 
 
+@onnx("SoftmaxCrossEntropyWithLogits")
+def cross_entropy_onnx(logits: Value, labels: Value, *, ctx: OnnxContext) -> tuple[Value, Value]:
+    logs = ctx.op("LogSoftmax", ctx.op("Expand", logits, ctx.op("Shape", labels)), axis=1)
+    loss = ctx.op("ReduceSum", ctx.op("Mul", labels, ctx.op("Neg", logs)), [1], keepdims=False)
+    return loss, ctx.op("Sub", ctx.op("Exp", logs), labels)
+
+
 @shape("SparseSoftmaxCrossEntropyWithLogits")
 def sparse_cross_entropy_shape(logits: Fact, labels: Fact) -> tuple[Shape, Shape]:
     batch = same(logits.with_rank(2)[0], labels.with_rank(1)[0])
@@ -47,6 +55,14 @@ def sparse_cross_entropy(logits: Array, labels: Array) -> tuple[Array, Array]:
     grad = np.exp(logs)
     grad[chosen] -= 1
     return -logs[chosen], grad
+
+
+@onnx("SparseSoftmaxCrossEntropyWithLogits")
+def sparse_cross_entropy_onnx(logits: Value, labels: Value, *, ctx: OnnxContext) -> tuple[Value, Value]:
+    logs, column = ctx.op("LogSoftmax", logits, axis=1), ctx.op("Unsqueeze", ctx.cast(labels, dtypes.int64), [1])
+    classes = ctx.op("Range", 0, ctx.op("Gather", ctx.op("Shape", logits), 1), 1)
+    loss = ctx.op("Neg", ctx.op("Squeeze", ctx.op("GatherElements", logs, column, axis=1), [1]))
+    return loss, ctx.op("Sub", ctx.op("Exp", logs), ctx.cast(ctx.op("Equal", column, classes), logits.dtype))
 
 
 def _logits_gradient(logits: Output, ctx: GradientContext) -> Output:

@@ -11,8 +11,10 @@ import numpy as np
 from graphdef.errors import UnsupportedError
 from graphdef.ir.output import Output
 from graphdef.ops._windows import Grid, Window, filled, lowest, require_shape, sizes_in, window_of, windowed
-from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
+from graphdef.ops._windows_onnx import from_onnx_layout, padded, padding_attrs, to_onnx_layout, windowed_onnx
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
 from graphdef.rules.dims import divided, require, same
+from graphdef.rules.lowering import supported
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
 
@@ -65,6 +67,20 @@ def _max_pool(x: Array, window: Window) -> Array:
 kernel("MaxPool", "MaxPool3D")(windowed(_max_pool))
 
 
+def _max_pool_onnx(x: Value, window: Window, ctx: OnnxContext) -> Value:
+    supported(window.depth == 1, "ONNX cannot pool across channels")
+    supported(x.dtype.is_floating or x.dtype.numpy.itemsize == 1, f"ONNX cannot pool {x.dtype}")
+    x = to_onnx_layout(x, window, ctx)
+    padding = padding_attrs(x, window.taps, window)
+    if padding is None:
+        x = padded(x, window.taps, window, ctx, lowest(x.dtype.numpy))
+    y = ctx.op("MaxPool", x, kernel_shape=window.taps, strides=window.strides, **(padding or {}))
+    return from_onnx_layout(y, window, ctx)
+
+
+onnx("MaxPool", "MaxPool3D")(windowed_onnx(_max_pool_onnx))
+
+
 def _elements_in_windows(grid: Grid, dtype: np.dtype[Any]) -> Array:
     """Padding does not count towards an average."""
     counts = np.ones((), dtype)
@@ -81,6 +97,19 @@ def avg_pool(x: Array, window: Window) -> Array:
     grid = _grid_over(x.shape, window)
     sums = _reduced(window.to_channels_last(x), grid, np.add, 0)
     return window.from_channels_last(sums / _elements_in_windows(grid, x.dtype))
+
+
+@onnx("AvgPool", "AvgPool3D")
+@windowed_onnx
+def avg_pool_onnx(x: Value, window: Window, ctx: OnnxContext) -> Value:
+    supported(window.depth == 1, "ONNX cannot pool across channels")
+    x, attrs = to_onnx_layout(x, window, ctx), {"kernel_shape": window.taps, "strides": window.strides}
+    if padding := padding_attrs(x, window.taps, window):
+        return from_onnx_layout(ctx.op("AveragePool", x, **attrs, **padding), window, ctx)
+    plane = ctx.op("Concat", [1, 1], ctx.op("Shape", x, start=2), axis=0)
+    ones = ctx.op("Expand", ctx.constant(1, x.dtype), plane)
+    means, shares = (ctx.op("AveragePool", padded(each, window.taps, window, ctx), **attrs) for each in (x, ones))
+    return from_onnx_layout(ctx.op("Div", means, shares), window, ctx)
 
 
 @shape("AvgPoolGrad", "AvgPool3DGrad")
@@ -191,6 +220,14 @@ def _register_v2(op: str, shape_rule: Callable[..., Shape], compute: Callable[..
 _register_v2("MaxPoolV2", _pooled_shape, _max_pool, keeps_shape=False)
 _register_v2("MaxPoolGradV2", _max_pool_grad_shape, _max_pool_grad, keeps_shape=True)
 _register_v2("MaxPoolGradGradV2", _max_pool_grad_grad_shape, _max_pool_grad_grad, keeps_shape=False)
+
+
+@onnx("MaxPoolV2")
+def max_pool_v2_onnx(
+    x: Value, ksize: Value, strides: Value, *, padding: str, data_format: str, ctx: OnnxContext
+) -> Value:
+    taps, steps = sizes_in(ksize.known("ksize"), 4), sizes_in(strides.known("strides"), 4)
+    return _max_pool_onnx(x, window_of(steps, padding, data_format, taps), ctx)
 
 
 @shape("MaxPoolWithArgmax")

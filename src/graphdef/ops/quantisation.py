@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from graphdef import dtypes
 from graphdef.dtypes import DType
 from graphdef.errors import UnsupportedError
 from graphdef.ops._quantised import Range, Ranged, RangedShape, along, bounds_shape, ranged_shape, saturated
 from graphdef.ops._rounding import round_half_away
-from graphdef.rules import Fact, kernel, shape
+from graphdef.ops._rounding_onnx import rounded_half_away
+from graphdef.rules import Fact, OnnxContext, Value, kernel, onnx, shape
 from graphdef.rules.dims import require
+from graphdef.rules.lowering import supported
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
 
@@ -84,6 +87,25 @@ def dequantize(codes: Array, low: Array, high: Array, *, mode: str, narrow_range
         step = np.maximum(low / (first + narrow_range), high / last) if first else high / last
         return codes.astype(np.float32) * step
     return (codes.astype(np.float32) - first) * ((high - low) / (last - first)) + low
+
+
+@onnx("Dequantize")
+def dequantize_onnx(
+    codes: Value, low: Value, high: Value, *, mode: str, narrow_range: bool, axis: int, ctx: OnnxContext
+) -> Value:
+    op, each, limits = ctx.op, ctx.elementwise, np.iinfo(codes.dtype.numpy)
+    first, last, x = float(limits.min), float(limits.max), ctx.cast(codes, dtypes.float32)
+    if axis != -1:
+        supported(mode != "MIN_FIRST", "the mode MIN_FIRST cannot have a range for each slice")
+        low, high = (op("Reshape", bound, [-1, *[1] * (codes.rank - axis - 1)]) for bound in (low, high))
+    if mode == "SCALED":
+        step = op("Div", high, last)
+        return each("Mul", x, op("Max", op("Div", low, first + narrow_range), step) if first else step)
+    step = op("Div", op("Sub", high, low), last - first)
+    if mode == "MIN_COMBINED":
+        return each("Add", each("Mul", each("Sub", x, first), step), low)
+    start = op("Where", op("Equal", low, high), low, op("Mul", rounded_half_away(op("Div", low, step), ctx), step))
+    return each("Add", each("Mul", x, step), op("Sub", start, op("Mul", step, first)))
 
 
 @shape("RequantizationRange")

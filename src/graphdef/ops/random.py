@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 import secrets
 import threading
+import zlib
 
 import numpy as np
 
+from graphdef import dtypes
 from graphdef.dtypes import DType
 from graphdef.ops._philox import BLOCKS_RESERVED, Philox, draw, spelled
 from graphdef.ops._state import require_scalars, scalar_int
-from graphdef.rules import Fact, KernelContext, kernel, shape
+from graphdef.rules import Fact, KernelContext, OnnxContext, Value, kernel, onnx, shape
 from graphdef.rules.dims import broadcast, require
+from graphdef.rules.lowering import supported
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
 
@@ -61,6 +64,15 @@ def uniform(sizes: Array, *, dtype: DType, ctx: KernelContext) -> Array:
 @kernel("RandomStandardNormal", ignores=_SEEDS, expands=True)
 def normal(sizes: Array, *, dtype: DType, ctx: KernelContext) -> Array:
     return draw(_philox(ctx, sizes).normal, sizes, dtype)
+
+
+@onnx("RandomUniform", "RandomStandardNormal")
+def drawn_onnx(sizes: Value, *, dtype: DType, seed: int, seed2: int, ctx: OnnxContext) -> Value:
+    """The distribution is TensorFlow's, but not the stream. ONNX's seed is a float32, which holds 24 bits."""
+    supported(dtype in (dtypes.float32, dtypes.float64), f"ONNX Runtime cannot draw {dtype}")
+    mixed = float(zlib.crc32(f"{seed} {seed2}".encode()) % 2**24) if seed or seed2 else None
+    op = "RandomUniformLike" if ctx.node.op == "RandomUniform" else "RandomNormalLike"
+    return ctx.op(op, ctx.op("ConstantOfShape", ctx.cast(sizes, dtypes.int64)), dtype=dtype, seed=mixed)
 
 
 @kernel("TruncatedNormal", ignores=_SEEDS, expands=True)

@@ -10,11 +10,14 @@ from functools import partial
 
 import numpy as np
 
+from graphdef import dtypes
 from graphdef.ir.output import Output
 from graphdef.ops._images import resized
 from graphdef.ops._rounding import round_half_away
-from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
+from graphdef.ops._rounding_onnx import rounded_half_away
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
 from graphdef.rules.dims import require, same
+from graphdef.rules.lowering import channels_first, channels_last
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
 
@@ -85,6 +88,32 @@ def resize_bilinear(images: Array, size: Array, *, align_corners: bool, half_pix
     return images
 
 
+def _sides(images: Value, ctx: OnnxContext) -> list[tuple[int, int]]:
+    """The old and the new size along each axis, with 0 for one that is not known."""
+    return [(images.shape[axis] or 0, ctx.result_shape()[axis] or 0) for axis in _AXES]
+
+
+def _whole_factors(sides: list[tuple[int, int]]) -> Array | None:
+    """ONNX's scales, if they are exact. ONNX Runtime has its fastest code for those."""
+    if not all(old and new and new % old == 0 for old, new in sides):
+        return None
+    return np.array([1, 1, *(new // old for old, new in sides)], np.float32)
+
+
+@onnx("ResizeBilinear")
+def resize_bilinear_onnx(
+    images: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool, ctx: OnnxContext
+) -> Value:
+    require(not (align_corners and half_pixel_centers), "align_corners and half_pixel_centers exclude each other")
+    grid = "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
+    x = ctx.transposed(ctx.cast(images, dtypes.float32), channels_first(4))
+    scales, sizes = _whole_factors(_sides(images, ctx)), None
+    if scales is None:
+        sizes = ctx.op("Concat", ctx.op("Shape", x, end=2), ctx.cast(size, dtypes.int64), axis=0)
+    y = ctx.op("Resize", x, None, scales, sizes, mode="linear", coordinate_transformation_mode=grid)
+    return ctx.transposed(y, channels_last(4))
+
+
 @shape("ResizeBilinearGrad")
 def resize_bilinear_grad_shape(grads: Fact, images: Fact) -> Shape:
     batch, height, width, channels = images.with_rank(4)
@@ -113,6 +142,41 @@ def resize_nearest(images: Array, size: Array, *, align_corners: bool, half_pixe
     for axis, new in zip(_AXES, size.tolist()):
         images = images.take(_nearest(images.shape[axis], new, align_corners, half_pixel_centers), axis)
     return images
+
+
+def _nearest_onnx(old: Value, new: Value, align_corners: bool, half_pixel_centers: bool, ctx: OnnxContext) -> Value:
+    old, new = ctx.cast(old, dtypes.float32), ctx.cast(new, dtypes.float32)
+    last, positions = ctx.op("Sub", old, 1.0), ctx.op("Range", 0.0, new, 1.0)
+    if align_corners:
+        scale = ctx.op("Div", last, ctx.op("Max", ctx.op("Sub", new, 1.0), 1.0))
+        positions = rounded_half_away(ctx.op("Mul", positions, scale), ctx)
+    else:
+        centres = ctx.op("Add", positions, 0.5) if half_pixel_centers else positions
+        positions = ctx.op("Mul", centres, ctx.op("Div", old, new))
+    return ctx.cast(ctx.op("Min", positions, last), dtypes.int64)
+
+
+@onnx("ResizeNearestNeighbor")
+def resize_nearest_onnx(
+    images: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool, ctx: OnnxContext
+) -> Value:
+    """ONNX's Resize rounds positions in its own way, so it is used only where pixels are plainly repeated."""
+    sides, grid = _sides(images, ctx), (align_corners, half_pixel_centers)
+    scales = _whole_factors(sides) if images.dtype is dtypes.float32 else None
+    if scales is not None and all((_nearest(o, n, *grid) == np.arange(n) // (n // o)).all() for o, n in sides):
+        x = ctx.transposed(images, channels_first(4))
+        y = ctx.op("Resize", x, None, scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+        return ctx.transposed(y, channels_last(4))
+    (stored,), order = ctx.aligned([images])
+    for axis, (old, new) in zip(_AXES, sides):
+        along = order[axis] if order else axis
+        if old and new:
+            indices = ctx.constant(_nearest(old, new, *grid), dtypes.int64)
+        else:
+            length = ctx.op("Gather", ctx.op("Shape", stored), along)
+            indices = _nearest_onnx(length, ctx.op("Gather", size, axis - 1), *grid, ctx)
+        stored = ctx.op("Gather", stored, indices, axis=along)
+    return ctx.restored(stored, order)
 
 
 @kernel("ResizeNearestNeighborGrad", widens=True, expands=True)
