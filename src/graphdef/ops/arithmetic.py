@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from functools import reduce
 from itertools import zip_longest
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from graphdef import dtypes
 from graphdef.ir.output import Output
 from graphdef.ops import _polygamma
 from graphdef.ops._slopes import (
@@ -17,9 +19,11 @@ from graphdef.ops._slopes import (
     to_operands,
     where_else_zero,
 )
-from graphdef.rules import Fact, GradientContext, gradient, kernel, no_gradient, shape
+from graphdef.ops._terms import Term, log1p, terms
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, no_gradient, onnx, shape
 from graphdef.rules.dims import broadcast, require, same_shape
 from graphdef.rules.facts import UnknownInt
+from graphdef.rules.lowering import supported
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
 
@@ -56,6 +60,15 @@ def multiply(x: Array, y: Array) -> Array:
     return x * y
 
 
+_OPERATORS = {"Add": "Add", "AddV2": "Add", "Sub": "Sub", "Mul": "Mul", "Div": "Div", "RealDiv": "Div"}
+
+
+@onnx(*_OPERATORS)
+def operator_onnx(x: Value, y: Value, *, ctx: OnnxContext) -> Value:
+    supported(x.dtype is not dtypes.string, "strings cannot be joined")
+    return ctx.elementwise(_OPERATORS[ctx.node.op], x, y)
+
+
 @gradient("Mul")
 def multiply_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
     return to_operands(ctx, ctx.grad * conjugate(ctx, y), ctx.grad * conjugate(ctx, x))
@@ -64,6 +77,12 @@ def multiply_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Ou
 @kernel("MulNoNan", widens=True)
 def multiply_no_nan(x: Array, y: Array) -> Array:
     return np.where(y == 0, 0, x * y)
+
+
+@onnx("MulNoNan")
+def multiply_no_nan_onnx(*inputs: Value, ctx: OnnxContext) -> Value:
+    x, y = terms(ctx, *inputs)
+    return y.equals(0).choose(0, x * y).value
 
 
 @gradient("MulNoNan")
@@ -90,6 +109,12 @@ def divide_no_nan(x: Array, y: Array) -> Array:
     return np.where(y == 0, 0, x / y)
 
 
+@onnx("DivNoNan")
+def divide_no_nan_onnx(*inputs: Value, ctx: OnnxContext) -> Value:
+    x, y = terms(ctx, *inputs)
+    return y.equals(0).choose(0, x / y).value
+
+
 @gradient("Div", "RealDiv", "DivNoNan")
 def divide_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
     op, divisor = ctx.node.op, conjugate(ctx, y)
@@ -104,9 +129,28 @@ def floor_divide(x: Array, y: Array) -> Array:
     return x // y if _is_integer(x) else np.floor(x / y)
 
 
+@onnx("FloorDiv")
+def floor_divide_onnx(*inputs: Value, ctx: OnnxContext) -> Value:
+    x, y = terms(ctx, *inputs)
+    quotient, dtype = x / y, x.value.dtype
+    if dtype.is_floating:
+        return quotient.apply("Floor").value
+    was_rounded_up = ~(quotient * y).equals(x) & ((x < 0) ^ (y < 0))
+    return (quotient - was_rounded_up.cast(dtype)).value
+
+
 @kernel("TruncateDiv")
 def truncate_divide(x: Array, y: Array) -> Array:
     return (x - truncate_mod(x, y)) // y if _is_integer(x) else np.trunc(x / y)
+
+
+@onnx("TruncateDiv")
+def truncate_divide_onnx(*inputs: Value, ctx: OnnxContext) -> Value:
+    x, y = terms(ctx, *inputs)
+    quotient = x / y
+    if x.value.dtype.is_integer:
+        return quotient.value
+    return (quotient < 0).choose(quotient.apply("Ceil"), quotient.apply("Floor")).value
 
 
 no_gradient("FloorDiv", "TruncateDiv")
@@ -118,10 +162,26 @@ def floor_mod(x: Array, y: Array) -> Array:
     return np.mod(x, y)
 
 
+@onnx("FloorMod")
+def floor_mod_onnx(*inputs: Value, ctx: OnnxContext) -> Value:
+    x, y = terms(ctx, *inputs)
+    if x.value.dtype.is_integer:
+        return x.apply("Mod", y).value
+    rest = x.apply("Mod", y, fmod=1)
+    return (~rest.equals(0) & ((rest < 0) ^ (y < 0))).choose(rest + y, rest).value
+
+
 @kernel("Mod", "TruncateMod", widens=True)
 def truncate_mod(x: Array, y: Array) -> Array:
     _check_divisor(x, y)
     return np.fmod(x, y)
+
+
+@onnx("Mod", "TruncateMod")
+def truncate_mod_onnx(*inputs: Value, ctx: OnnxContext) -> Value:
+    """ONNX Runtime's `fmod` would round large integers."""
+    x, y = terms(ctx, *inputs)
+    return (x - x / y * y if x.value.dtype.is_integer else x.apply("Mod", y, fmod=1)).value
 
 
 @gradient("FloorMod", "Mod", "TruncateMod")
@@ -134,6 +194,22 @@ def mod_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Output 
 def power(x: Array, y: Array) -> Array:
     require(not _is_integer(y) or x.size == 0 or (y >= 0).all(), "integers cannot be raised to negative powers")
     return np.power(x, y)
+
+
+@onnx("Pow")
+def power_onnx(*inputs: Value, ctx: OnnxContext) -> Value:
+    """Integers are raised by repeated squaring, since ONNX Runtime would round large ones."""
+    x, y = terms(ctx, *inputs)
+    if x.value.dtype.is_floating:
+        return x.apply("Pow", y).value
+    known = y.value.array
+    bits = 8 * y.value.dtype.size - 1 if known is None else int(known.max(initial=1)).bit_length()
+    supported(known is None or (known >= 0).all(), "integers cannot be raised to negative powers")
+    result = x.like(1)
+    for _ in range(bits):
+        result = y.apply("Mod", 2).equals(1).choose(result * x, result)
+        x, y = x * x, y / 2
+    return result.value
 
 
 @gradient("Pow")
@@ -154,6 +230,19 @@ def minimum(x: Array, y: Array) -> Array:
     return np.minimum(x, y)
 
 
+def _extreme(op: str, x: Term, y: Term) -> Term:
+    if x.value.dtype.is_floating or x.value.dtype is dtypes.int32:
+        return x.apply(op, y)
+    # ONNX Runtime's Max and Min lack some integer types, and misorder some large int64 values.
+    return (x > y if op == "Max" else x < y).choose(x, y)
+
+
+@onnx("Maximum", "Minimum")
+def extreme_onnx(*inputs: Value, ctx: OnnxContext) -> Value:
+    x, y = terms(ctx, *inputs)
+    return _extreme("Max" if ctx.node.op == "Maximum" else "Min", x, y).value
+
+
 @gradient("Maximum", "Minimum")
 def extreme_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
     """A tie goes to `x`."""
@@ -164,6 +253,13 @@ def extreme_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Out
 def squared_difference(x: Array, y: Array) -> Array:
     difference = x - y
     return difference * (difference.conj() if x.dtype.kind == "c" else difference)
+
+
+@onnx("SquaredDifference")
+def squared_difference_onnx(*inputs: Value, ctx: OnnxContext) -> Value:
+    x, y = terms(ctx, *inputs)
+    difference = x - y
+    return (difference * difference).value
 
 
 @gradient("SquaredDifference")
@@ -188,6 +284,14 @@ def x_over_y(x: Array, y: Array) -> Array:
     return np.where(x == 0, 0, x / y)
 
 
+@onnx("Xlogy", "Xlog1py", "Xdivy")
+def x_times_onnx(*inputs: Value, ctx: OnnxContext) -> Value:
+    x, y = terms(ctx, *inputs)
+    op = ctx.node.op
+    result = x / y if op == "Xdivy" else x * (y.apply("Log") if op == "Xlogy" else log1p(y))
+    return x.equals(0).choose(0, result).value
+
+
 @gradient("Xlogy", "Xlog1py", "Xdivy")
 def x_times_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
     refuse_complex(ctx)
@@ -199,6 +303,21 @@ def x_times_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Out
 @kernel("Atan2", widens=True)
 def atan2(y: Array, x: Array) -> Array:
     return np.arctan2(y, x)
+
+
+def _has_minus_sign(x: Term) -> Term:
+    """True of -0.0 too."""
+    return x + 1 / x < 0
+
+
+@onnx("Atan2")
+def atan2_onnx(*inputs: Value, ctx: OnnxContext) -> Value:
+    y, x = terms(ctx, *inputs)
+    height, width = abs(y), abs(x)
+    slope = height.equals(width).choose((height > 0).cast(x.value.dtype), height / width)  # both may be 0, or infinite
+    acute = slope.apply("Atan")
+    angle = _has_minus_sign(x).choose(math.pi - acute, acute)
+    return _has_minus_sign(y).choose(-angle, angle).value
 
 
 @gradient("Atan2")
@@ -262,6 +381,12 @@ def accumulate(xs: list[Array], *, shape: Shape) -> Any:
     return add_n(xs)
 
 
+@onnx("AddN", "AccumulateNV2", ignores=("shape",))
+def add_n_onnx(xs: list[Value], *, ctx: OnnxContext) -> Value:
+    first, *rest = terms(ctx, *xs)
+    return sum(rest, first).value
+
+
 @gradient("AddN", "AccumulateNV2")
 def add_n_gradient(xs: list[Output], *, ctx: GradientContext) -> list[Output]:
     return [ctx.grad] * len(xs)
@@ -276,6 +401,13 @@ def clip_shape(x: Fact, low: Fact, high: Fact) -> Fact | Shape:
 def clip(x: Array, low: Array, high: Array) -> Array:
     require({low.shape, high.shape} <= {(), x.shape}, "each bound must be a scalar, or have the shape of the tensor")
     return np.maximum(np.minimum(x, high), low)
+
+
+@onnx("ClipByValue")
+def clip_onnx(*inputs: Value, ctx: OnnxContext) -> Value:
+    """Not Clip, which gives the upper bound where the bounds cross."""
+    x, low, high = terms(ctx, *inputs)
+    return _extreme("Max", _extreme("Min", x, high), low).value
 
 
 @gradient("ClipByValue")
@@ -310,6 +442,20 @@ def broadcast_args(first: Array, second: Array) -> Any:
     return broadcast(Shape(first.tolist()), Shape(second.tolist())).as_list()
 
 
+def _padded_with_ones(ctx: OnnxContext, *shapes: Value) -> list[Value]:
+    """Both shapes at the length of the longer."""
+    lengths = [ctx.op("Shape", sizes) for sizes in shapes]
+    rank = ctx.op("Max", *lengths)
+    ones = [ctx.op("Expand", [1], ctx.op("Sub", rank, length)) for length in lengths]
+    return [ctx.op("Concat", front, ctx.cast(sizes, dtypes.int64), axis=0) for front, sizes in zip(ones, shapes)]
+
+
+@onnx("BroadcastArgs")
+def broadcast_args_onnx(first: Value, second: Value, *, ctx: OnnxContext) -> Value:
+    first, second = _padded_with_ones(ctx, first, second)
+    return ctx.op("Where", ctx.op("Equal", first, 1), second, first)
+
+
 @shape("BroadcastGradientArgs")
 def broadcast_gradient_args_shape(first: Fact, second: Fact) -> tuple[Fact | Shape, ...]:
     first.with_rank(1)
@@ -330,3 +476,12 @@ def broadcast_gradient_args(first: Array, second: Array) -> tuple[list[int], ...
         return [], []
     padded = ([1] * (rank - sizes.size) + sizes.tolist() for sizes in (first, second))
     return tuple([axis for axis, size in enumerate(sizes) if size == 1] for sizes in padded)
+
+
+@onnx("BroadcastGradientArgs")
+def broadcast_gradient_args_onnx(first: Value, second: Value, *, ctx: OnnxContext) -> list[Value]:
+    padded = _padded_with_ones(ctx, first, second)
+    sides = [ctx.op("Concat", sizes, ctx.op("Shape", x), axis=0) for sizes, x in zip(padded, (first, second))]
+    differ = ctx.op("Greater", ctx.op("ReduceMax", ctx.op("Abs", ctx.op("Sub", *sides))), 0)
+    summed = [ctx.op("And", ctx.op("Equal", sizes, 1), differ) for sizes in padded]
+    return [ctx.op("Squeeze", ctx.op("NonZero", mask), [0]) for mask in summed]

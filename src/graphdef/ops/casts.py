@@ -10,9 +10,10 @@ from graphdef import dtypes
 from graphdef.dtypes import DType, limits
 from graphdef.ir.output import Output
 from graphdef.ops._slopes import cast_like
-from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
 from graphdef.rules.dims import require, same
 from graphdef.rules.facts import UnknownInt
+from graphdef.rules.lowering import supported
 from graphdef.shapes import UNKNOWN, Shape
 from graphdef.tensors import Array
 
@@ -35,6 +36,17 @@ def cast(x: Any, *, SrcT: DType, DstT: DType, Truncate: bool) -> Any:
     if Truncate and all(dtype.is_floating or dtype.is_complex for dtype in (SrcT, DstT)):
         x = _truncated(x, _mantissa_bits(DstT.numpy))
     return x.astype(DstT.numpy)
+
+
+@onnx("Cast")
+def cast_onnx(x: Value, *, DstT: DType, Truncate: bool, ctx: OnnxContext) -> Value:
+    if x.dtype is DstT:
+        return x
+    is_plain = all(dtype.is_floating or dtype.is_integer or dtype.is_bool for dtype in (x.dtype, DstT))
+    supported(is_plain, f"{x.dtype} cannot be cast to {DstT}")
+    drops_bits = x.dtype.is_floating and DstT.is_floating and _mantissa_bits(DstT.numpy) < _mantissa_bits(x.dtype.numpy)
+    supported(not (Truncate and drops_bits), "Truncate=true has no counterpart")
+    return ctx.cast(x, DstT)
 
 
 @gradient("Cast")
@@ -68,3 +80,10 @@ def bitcast_shape(x: Fact, *, T: DType, type: DType) -> Shape:
 def bitcast(x: Array, *, T: DType, type: DType) -> Array:
     result = bitcast_shape(Fact.of_value(x), T=T, type=type)
     return x.ravel().view(type.numpy).reshape([size or 0 for size in result])
+
+
+@onnx("Bitcast")
+def bitcast_onnx(x: Value, *, T: DType, type: DType, ctx: OnnxContext) -> Value:
+    is_cast = T is type or (T.is_integer and type.is_integer and T.size == type.size)
+    supported(is_cast, "only an integer can be read as another type, and only as an integer of its size")
+    return ctx.cast(x, type)

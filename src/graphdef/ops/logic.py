@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from graphdef import dtypes
 from graphdef.ir.output import Output
 from graphdef.ops._slopes import (
     to_operands,
     where_else_zero,
 )
-from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
+from graphdef.ops._terms import Term, terms
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
 from graphdef.rules.dims import broadcast, require, same
+from graphdef.rules.lowering import supported
 from graphdef.shapes import SCALAR, UNKNOWN, Shape
 from graphdef.tensors import Array
 
@@ -37,6 +41,15 @@ def binary_shape(x: Fact, y: Fact) -> Shape:
 
 def _register(op: str, function: Callable[[Array, Array], Array]) -> None:
     kernel(op)(lambda x, y: function(x, y))
+
+
+_ONNX_NAMES = {"LessEqual": "LessOrEqual", "GreaterEqual": "GreaterOrEqual", "LogicalAnd": "And", "LogicalOr": "Or"}
+
+
+@onnx(*_NUMPY_FUNCTIONS)
+def binary_onnx(*inputs: Value, ctx: OnnxContext) -> Value:
+    x, y = terms(ctx, *inputs)
+    return x.apply(_ONNX_NAMES.get(ctx.node.op, ctx.node.op), y).value
 
 
 for _op, _function in _NUMPY_FUNCTIONS.items():
@@ -67,6 +80,18 @@ def not_equal(x: Array, y: Array, *, incompatible_shape_error: bool) -> Array:
     return np.not_equal(x, y) if incompatible_shape_error or not _clashes(x.shape, y.shape) else np.array(True)
 
 
+@onnx("Equal", "NotEqual")
+def equal_onnx(x: Value, y: Value, *, incompatible_shape_error: bool, ctx: OnnxContext) -> Value:
+    supported(x.dtype is not dtypes.string, "strings cannot be compared")
+    if not incompatible_shape_error and x.shape.rank != 0 and y.shape.rank != 0:
+        clashes = _clashes(x.shape.dims, y.shape.dims) if x.rank and y.rank else []
+        if any(None not in pair for pair in clashes):
+            return ctx.constant(ctx.node.op == "NotEqual")
+        supported(not clashes, "with incompatible_shape_error=false the sizes must be known")
+    first, second = terms(ctx, x, y)
+    return (first.equals(second) if ctx.node.op == "Equal" else ~first.equals(second)).value
+
+
 @shape("ApproximateEqual")
 def approximate_equal_shape(x: Fact, y: Fact) -> Shape:
     return x.shape.merge(y.shape)
@@ -76,6 +101,13 @@ def approximate_equal_shape(x: Fact, y: Fact) -> Shape:
 def approximate_equal(x: Array, y: Array, *, tolerance: float) -> Array:
     require(x.shape == y.shape, "both inputs must have the same shape")
     return np.abs(x - y) <= tolerance
+
+
+@onnx("ApproximateEqual")
+def approximate_equal_onnx(x: Value, y: Value, *, tolerance: float, ctx: OnnxContext) -> Value:
+    supported(x.dtype.is_floating, "the inputs must be floats")
+    first, second = terms(ctx, x, y)
+    return abs(first - second).apply("LessOrEqual", tolerance).value
 
 
 @shape("LogicalNot", "Invert", "PopulationCount")
@@ -88,9 +120,29 @@ def invert(x: Array) -> Array:
     return ~x
 
 
+@onnx("LogicalNot", "Invert")
+def invert_onnx(x: Value, *, ctx: OnnxContext) -> Value:
+    return ctx.elementwise("Not" if x.dtype.is_bool else "BitwiseNot", x)
+
+
 @kernel("PopulationCount")
 def population_count(x: Array) -> Array:
     return np.bitwise_count(x.view(f"u{x.itemsize}"))
+
+
+def _unsigned(x: Term) -> Term:
+    return x.cast(dtypes.as_dtype(f"uint{8 * x.value.dtype.size}"))
+
+
+@onnx("PopulationCount")
+def population_count_onnx(x: Value, *, ctx: OnnxContext) -> Value:
+    """Neighbouring fields of bits are added, until one field is left."""
+    counts, width = _unsigned(Term(ctx, x)), 8 * x.dtype.size
+    for field in (1 << step for step in range(width.bit_length() - 1)):
+        mask = (2**width - 1) // (2**field + 1)
+        upper = counts.apply("BitShift", field, direction="RIGHT")
+        counts = counts.apply("BitwiseAnd", mask) + upper.apply("BitwiseAnd", mask)
+    return counts.value
 
 
 def _shift_within_width(shift: Array) -> Array:
@@ -105,6 +157,20 @@ def left_shift(x: Array, shift: Array) -> Array:
 @kernel("RightShift")
 def right_shift(x: Array, shift: Array) -> Array:
     return np.right_shift(x, _shift_within_width(shift))
+
+
+@onnx("LeftShift", "RightShift")
+def shift_onnx(*inputs: Value, ctx: OnnxContext) -> Value:
+    """ONNX shifts only unsigned types, so a negative number is inverted before and after it is shifted right."""
+    x, shift = terms(ctx, *inputs)
+    dtype = x.value.dtype
+    most = 8 * dtype.size - 1
+    shift = _unsigned((shift < 0).choose(0, (shift > most).choose(most, shift)))
+    if ctx.node.op == "LeftShift":
+        return _unsigned(x).apply("BitShift", shift, direction="LEFT").value
+    sign = _unsigned(0 - (x < 0).cast(dtype))
+    shifted = _unsigned(x).apply("BitwiseXor", sign).apply("BitShift", shift, direction="RIGHT")
+    return shifted.apply("BitwiseXor", sign).value
 
 
 @shape("Select")
@@ -127,6 +193,21 @@ def select(condition: Array, x: Any, y: Any) -> Any:
     return np.where(condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
 
 
+@onnx("Select")
+def select_onnx(condition: Value, x: Value, y: Value, *, ctx: OnnxContext) -> Value:
+    rank = ctx.result_shape().rank
+    if condition.shape.rank == 1 and rank is not None:
+        if rank > 1:
+            column = ctx.op("Unsqueeze", condition, list(range(1, rank)))
+            condition = replace(column, shape=condition.shape + Shape([1] * (rank - 1)))
+    elif condition.shape.rank in (None, 1):
+        sizes = ctx.op("Shape", condition)
+        missing = ctx.op("Sub", ctx.op("Shape", ctx.op("Shape", x)), ctx.op("Shape", sizes))
+        sizes = ctx.op("Concat", sizes, ctx.op("Expand", [1], missing), axis=0)
+        condition = ctx.op("Reshape", condition, sizes, allowzero=1)
+    return select_v2_onnx(condition, x, y, ctx=ctx)
+
+
 @gradient("Select")
 def select_gradient(condition: Output, x: Output, y: Output, *, ctx: GradientContext) -> tuple[Output | None, ...]:
     zeros = ctx.zeros_like(ctx.grad)
@@ -143,6 +224,12 @@ def select_v2(condition: Array, x: Any, y: Any) -> Any:
     if condition.ndim == 0 and x.shape == y.shape:
         return x if condition else y
     return np.where(condition, x, y)
+
+
+@onnx("SelectV2")
+def select_v2_onnx(*inputs: Value, ctx: OnnxContext) -> Value:
+    condition, x, y = terms(ctx, *inputs)
+    return condition.choose(x, y).value
 
 
 @gradient("SelectV2")

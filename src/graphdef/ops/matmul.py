@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import string
 from functools import lru_cache
 
 import numpy as np
@@ -15,8 +16,10 @@ from graphdef.ops._slopes import (
     conjugate,
     may_stretch,
 )
-from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
+from graphdef.ops._terms import Term, widened
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
 from graphdef.rules.dims import broadcast, require, same
+from graphdef.rules.lowering import supported
 from graphdef.shapes import SCALAR, UNKNOWN, Dim, Shape
 from graphdef.tensors import Array
 
@@ -42,6 +45,11 @@ def matmul_shape(a: Fact, b: Fact, *, transpose_a: bool, transpose_b: bool) -> S
 def matmul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
     require(a.ndim == b.ndim == 2, "both inputs must be matrices")
     return _multiply(a.T if transpose_a else a, b.T if transpose_b else b)
+
+
+@onnx("MatMul", "SparseMatMul", ignores=("grad_a", "grad_b", "a_is_sparse", "b_is_sparse"))
+def matmul_onnx(a: Value, b: Value, *, transpose_a: bool, transpose_b: bool, ctx: OnnxContext) -> Value:
+    return batch_matmul_onnx(a, b, adj_x=transpose_a, adj_y=transpose_b, ctx=ctx)
 
 
 def _product_gradients(
@@ -98,6 +106,18 @@ def batch_matmul_v2(a: Array, b: Array, *, adj_x: bool, adj_y: bool, Tout: DType
     return _multiply(a.mT.conj() if adj_x else a, b.mT.conj() if adj_y else b)
 
 
+def _flipped(ctx: OnnxContext, x: Value) -> Value:
+    if x.shape.rank is None:
+        return ctx.op("Einsum", x, equation="...ij->...ji")
+    return ctx.transposed(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
+@onnx("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", ignores=("grad_x", "grad_y"))
+def batch_matmul_onnx(a: Value, b: Value, *, adj_x: bool, adj_y: bool, ctx: OnnxContext) -> Value:
+    a, b = (widened(ctx, ctx.cast(x, ctx.node.output().dtype)) for x in (a, b))
+    return ctx.op("MatMul", _flipped(ctx, a) if adj_x else a, _flipped(ctx, b) if adj_y else b)
+
+
 @gradient("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 def batch_matmul_gradient(a: Output, b: Output, *, ctx: GradientContext) -> tuple[Output, ...]:
     grads = _product_gradients(ctx, "BatchMatMulV2", ("adj_x", "adj_y"), a, b)
@@ -119,6 +139,14 @@ def cross_shape(a: Fact, b: Fact) -> Shape:
 def cross(a: Array, b: Array) -> Array:
     require(a.shape == b.shape and a.shape[-1:] == (3,), "both inputs must have the same shape, which ends in 3")
     return np.cross(a, b)
+
+
+@onnx("Cross")
+def cross_onnx(a: Value, b: Value, *, ctx: OnnxContext) -> Value:
+    def rolled(x: Value, by: int) -> Term:
+        return Term(ctx, ctx.op("Gather", widened(ctx, x), [(index + by) % 3 for index in range(3)], axis=-1))
+
+    return (rolled(a, 1) * rolled(b, 2) - rolled(a, 2) * rolled(b, 1)).value
 
 
 @gradient("Cross")
@@ -207,6 +235,41 @@ def einsum(inputs: list[Array], *, equation: str) -> Array:
     result = np.zeros([x.shape[kept.index(label)] for label in wanted], x.dtype)
     _arranged(result, wanted, kept)[...] = x
     return result
+
+
+def _dense_layer(ctx: OnnxContext, x: Value, weights: Array, of_x: str, of_weights: str, output: str) -> Value | None:
+    """As a MatMul, whose weights ONNX Runtime packs ahead. None unless just the last axes of `x` are contracted."""
+    rows = "".join(label for label in of_x if label not in of_weights)
+    inner, columns = of_x[len(rows) :], output[len(rows) :]
+    is_dense = of_x.startswith(rows) and output.startswith(rows) and sorted(inner + columns) == sorted(of_weights)
+    if not is_dense or not weights.size or any(len(set(term)) < len(term) for term in (of_x, of_weights)):
+        return None
+    weights = weights.transpose([of_weights.index(label) for label in inner + columns])
+    depth, kept = math.prod(weights.shape[: len(inner)]), [0] * len(rows)
+    if x.shape.dims is None or x.shape.dims[len(rows) :] != weights.shape[: len(inner)]:  # it may broadcast
+        return None
+    flat = x if len(inner) == 1 else ctx.op("Reshape", x, [*kept, depth])
+    product = ctx.op("MatMul", flat, weights.reshape(depth, -1))
+    return product if len(columns) == 1 else ctx.op("Reshape", product, [*kept, *weights.shape[len(inner) :]])
+
+
+@onnx("Einsum")
+def einsum_onnx(inputs: list[Value], *, equation: str, ctx: OnnxContext) -> Value:
+    """An ellipsis is spelt out where ranks are known, since in ONNX all must stand for equally many axes."""
+    labels, output = _parse(equation, len(inputs))
+    supported(len(set(output)) == len(output), "the output cannot repeat a label")
+    inputs = [widened(ctx, x) for x in inputs]
+    dotted = [(x, term) for x, term in zip(inputs, labels) if "." in term]
+    if len(dotted) != 1 or dotted[0][0].shape.rank is not None:
+        spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
+        hidden = [x.rank - len(term) + 1 if "." in term else 0 for x, term in zip(inputs, labels)]
+        most = max(hidden)
+        labels = [term.replace(".", spare[most - count : most]) for term, count in zip(labels, hidden)]
+        output = output.replace(".", spare[:most])
+        weights = inputs[1].array if inputs[1:] else None
+        if weights is not None and (product := _dense_layer(ctx, inputs[0], weights, labels[0], labels[1], output)):
+            return product
+    return ctx.op("Einsum", *inputs, equation=f"{','.join(labels)}->{output}".replace(".", "..."))
 
 
 def _add_einsum(ctx: GradientContext, operands: list[tuple[Output, str]], output: str) -> Output:

@@ -10,7 +10,8 @@ from graphdef.ops._slopes import (
     cast_like,
     share_among_ties,
 )
-from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
+from graphdef.ops._terms import Term, is_finite, terms, widened
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
 from graphdef.rules.dims import require, same
 from graphdef.shapes import Dim, Shape
 from graphdef.tensors import Array
@@ -54,6 +55,21 @@ def top_k_v2(x: Array, k: Array) -> tuple[Array, Array]:
     return top_k(x, k=_count(k))
 
 
+def _as_vector(ctx: OnnxContext, count: Value) -> Value:
+    count = ctx.cast(count, dtypes.int64)
+    return ctx.op("Reshape", count, [1]) if count.array is None else ctx.constant(count.array.reshape(1))
+
+
+@onnx("TopK", ignores=("sorted",))
+def top_k_onnx(x: Value, *, k: int, ctx: OnnxContext) -> list[Value]:
+    return ctx.ops(2, "TopK", widened(ctx, x), [k])
+
+
+@onnx("TopKV2", ignores=("sorted",))
+def top_k_v2_onnx(x: Value, k: Value, *, ctx: OnnxContext) -> list[Value]:
+    return ctx.ops(2, "TopK", widened(ctx, x), _as_vector(ctx, k))
+
+
 def _flat_positions(ctx: GradientContext, x: Output, indices: Output) -> tuple[Output, Output]:
     """Indices along the last axis as positions in the flattened tensor, and its length."""
     length = ctx.add("Size", x, out_type=dtypes.int64)
@@ -88,6 +104,26 @@ def in_top_k_v2(predictions: Array, targets: Array, k: Array) -> Array:
     return in_top_k(predictions, targets, k=int(k))
 
 
+def _count_along(ctx: OnnxContext, mask: Value, axis: int) -> Value:
+    return ctx.op("ReduceSum", ctx.cast(mask, dtypes.int64), [axis], keepdims=0)
+
+
+@onnx("InTopKV2")
+def in_top_k_v2_onnx(predictions: Value, targets: Value, k: Value, *, ctx: OnnxContext) -> Value:
+    """The target's score is picked out by a mask, since a target may be out of range."""
+    classes = ctx.op("Range", 0, ctx.op("Gather", ctx.op("Shape", predictions), 1), 1)
+    is_target = ctx.op("Equal", classes, ctx.op("Unsqueeze", ctx.cast(targets, dtypes.int64), [1]))
+    score = ctx.op("ReduceSum", ctx.op("Where", is_target, predictions, 0.0), [1])
+    masks = ctx.op("Greater", predictions, score), is_target, (~is_finite(Term(ctx, predictions))).value
+    better, found, broken = (Term(ctx, _count_along(ctx, mask, 1)) for mask in masks)
+    return ((better < Term(ctx, k).cast(dtypes.int64)) & found.equals(1) & broken.equals(0)).value
+
+
+@onnx("InTopK")
+def in_top_k_onnx(predictions: Value, targets: Value, *, k: int, ctx: OnnxContext) -> Value:
+    return in_top_k_v2_onnx(predictions, targets, ctx.constant(k, dtypes.int64), ctx=ctx)
+
+
 @shape("NthElement")
 def nth_element_shape(x: Fact, n: Fact) -> Shape:
     index = _known_count(n)
@@ -100,6 +136,12 @@ def nth_element(x: Array, n: Array, *, reverse: bool) -> Array:
     require(x.ndim and index < x.shape[-1], f"the last axis has no element {index}")
     index = x.shape[-1] - 1 - index if reverse else index
     return np.partition(x, index)[..., index]
+
+
+@onnx("NthElement")
+def nth_element_onnx(x: Value, n: Value, *, reverse: bool, ctx: OnnxContext) -> Value:
+    leading, _ = ctx.ops(2, "TopK", widened(ctx, x), ctx.op("Add", _as_vector(ctx, n), 1), largest=reverse)
+    return ctx.op("Gather", leading, -1, axis=-1)
 
 
 @gradient("NthElement")
@@ -134,6 +176,12 @@ def upper_bound(rows: Array, values: Array) -> Array:
     return _search_rows(rows, values, after_equals=True)
 
 
+@onnx("LowerBound", "UpperBound")
+def bound_onnx(rows: Value, values: Value, *, ctx: OnnxContext) -> Value:
+    row, value = terms(ctx, ctx.op("Unsqueeze", rows, [1]), ctx.op("Unsqueeze", values, [2]))
+    return _count_along(ctx, (row < value if ctx.node.op == "LowerBound" else ~(value < row)).value, 2)
+
+
 @shape("Bucketize")
 def bucketize_shape(x: Fact) -> Fact | Shape:
     return x.alike()
@@ -144,6 +192,14 @@ def bucketize(x: Array, *, boundaries: list[float]) -> Array:
     edges = np.array(boundaries, np.float32)
     require(not (edges[1:] < edges[:-1]).any(), "the boundaries must be sorted")
     return np.searchsorted(edges, x if x.dtype.kind == "f" else x.astype(np.float32), side="right")
+
+
+@onnx("Bucketize")
+def bucketize_onnx(x: Value, *, boundaries: list[float], ctx: OnnxContext) -> Value:
+    x = x if x.dtype.is_floating else ctx.cast(x, dtypes.float32)
+    edges = ctx.constant(np.array(boundaries, np.float32).reshape(-1, 1).astype(x.dtype.numpy))
+    is_past = ctx.op("Not", ctx.op("Less", ctx.op("Reshape", x, [-1]), edges))
+    return ctx.op("Reshape", _count_along(ctx, is_past, 0), ctx.op("Shape", x), allowzero=1)
 
 
 @shape("Bincount")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -15,8 +16,10 @@ from graphdef.ops._slopes import (
     refuse_complex,
     share_among_ties,
 )
-from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
+from graphdef.ops._terms import Term, terms, widened
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
 from graphdef.rules.dims import axis_in, require
+from graphdef.rules.lowering import supported
 from graphdef.shapes import SCALAR, UNKNOWN, Shape
 from graphdef.tensors import Array
 
@@ -67,6 +70,27 @@ def reduce_sum(x: Array, axes: Array, *, keep_dims: bool) -> Any:
     return _sum(x, _axes(x, axes), keep_dims)
 
 
+def _reduced(ctx: OnnxContext, op: str, x: Value, axes: Value, keep_dims: bool) -> Value:
+    """Axes are counted from the front, since ONNX Runtime overlooks negative ones in an empty tensor."""
+    if axes.array is None or x.shape.rank is None:
+        listed = ctx.op("Reshape", ctx.cast(axes, dtypes.int64), [-1])
+        rank = ctx.op("Max", ctx.op("Size", ctx.op("Shape", x)), 1)
+        return ctx.op(op, x, ctx.op("Mod", listed, rank), keepdims=keep_dims, noop_with_empty_axes=1)
+    if not axes.array.size:
+        return x
+    (stored,), order = ctx.aligned([x])
+    places = order or range(x.rank)
+    gone = sorted({places[axis_in(axis, x.rank)] for axis in axes.array.ravel().tolist()})
+    left = [place for place in places if keep_dims or place not in gone]
+    result = replace(ctx.op(op, stored, gone, keepdims=keep_dims), shape=Shape.of_rank(len(left)))
+    return ctx.restored(result, [sorted(left).index(place) for place in left] if order and left else None)
+
+
+@onnx("Sum", "Prod", "Min", "Max")
+def reduction_onnx(x: Value, axes: Value, *, keep_dims: bool, ctx: OnnxContext) -> Value:
+    return _reduced(ctx, f"Reduce{ctx.node.op}", widened(ctx, x), axes, keep_dims)
+
+
 def _known_axes(ctx: GradientContext) -> list[int] | None:
     x, axes = ctx.node.inputs
     rank, listed = ctx.shape(x).rank, ctx.fact(axes).known_ints()
@@ -105,6 +129,18 @@ def reduce_mean(x: Array, axes: Array, *, keep_dims: bool) -> Any:
     if x.dtype.kind in "iu":
         return (total - np.fmod(total, count or 1)) // (count or 1)
     return total / count
+
+
+@onnx("Mean")
+def mean_onnx(x: Value, axes: Value, *, keep_dims: bool, ctx: OnnxContext) -> Value:
+    if x.dtype.is_floating and x.shape.dims is not None and 0 not in x.shape.dims:
+        return _reduced(ctx, "ReduceMean", widened(ctx, x), axes, keep_dims)
+    # ReduceMean gives 0 for no elements, not NaN.
+    x = widened(ctx, x) if x.dtype.is_floating else ctx.cast(x, dtypes.int64)
+    sizes = ctx.op("Gather", ctx.op("Shape", x), ctx.op("Reshape", axes, [-1]))
+    count = ctx.op("ReduceProd", sizes, keepdims=0)
+    count = ctx.cast(count, x.dtype) if x.dtype.is_floating else ctx.op("Max", count, 1)
+    return ctx.elementwise("Div", _reduced(ctx, "ReduceSum", x, axes, keep_dims), replace(count, shape=SCALAR))
 
 
 @gradient("Mean")
@@ -175,9 +211,25 @@ def reduce_any(x: Array, axes: Array, *, keep_dims: bool) -> Any:
     return x.any(_axes(x, axes), keepdims=keep_dims)
 
 
+@onnx("All", "Any")
+def truth_onnx(x: Value, axes: Value, *, keep_dims: bool, ctx: OnnxContext) -> Value:
+    """The largest of no uint8 values is 0, which is right for both."""
+    is_all = ctx.node.op == "All"
+    witnesses = (~Term(ctx, x) if is_all else Term(ctx, x)).cast(dtypes.uint8)
+    found = ctx.cast(_reduced(ctx, "ReduceMax", witnesses.value, axes, keep_dims), dtypes.bool)
+    return ctx.elementwise("Not", found) if is_all else found
+
+
 @kernel("EuclideanNorm", widens=True)
 def euclidean_norm(x: Array, axes: Array, *, keep_dims: bool) -> Any:
     return np.sqrt(_sum(np.asarray(x * x.conj()).real, _axes(x, axes), keep_dims))
+
+
+@onnx("EuclideanNorm")
+def euclidean_norm_onnx(x: Value, axes: Value, *, keep_dims: bool, ctx: OnnxContext) -> Value:
+    supported(x.dtype.is_floating, "the input must be a float")
+    (term,) = terms(ctx, x)
+    return ctx.elementwise("Sqrt", _reduced(ctx, "ReduceSum", (term * term).value, axes, keep_dims))
 
 
 @gradient("EuclideanNorm")
@@ -194,6 +246,12 @@ def l2_loss_shape(x: Fact) -> Shape:
 @kernel("L2Loss", widens=True)
 def l2_loss(x: Array) -> Any:
     return np.square(x).sum() / 2
+
+
+@onnx("L2Loss")
+def l2_loss_onnx(x: Value, *, ctx: OnnxContext) -> Value:
+    (stored,), _ = ctx.aligned([widened(ctx, x)])
+    return ctx.op("Mul", ctx.op("ReduceSum", ctx.op("Mul", stored, stored), keepdims=0), 0.5)
 
 
 @gradient("L2Loss")
@@ -229,6 +287,16 @@ def arg_min(x: Array, axis: Array) -> Any:
     return (np.fmin(x, np.finfo(x.dtype).max) if x.dtype.kind == "f" else x).argmin(_axis(x, axis))
 
 
+@onnx("ArgMax", "ArgMin")
+def arg_extreme_onnx(x: Value, axis: Value, *, ctx: OnnxContext) -> Value:
+    (stored,), order = ctx.aligned([widened(ctx, x)])
+    index = int(axis.known("the axis").item())
+    index = index if x.shape.rank is None else axis_in(index, x.rank)
+    along = order[index] if order else index
+    left = [place - (place > along) for place in order or () if place != along]
+    return ctx.restored(ctx.op(ctx.node.op, stored, axis=along, keepdims=0), left or None)
+
+
 @shape("Cumsum", "Cumprod", "CumulativeLogsumexp")
 def scan_shape(x: Fact, axis: Fact) -> Fact | Shape:
     return x.alike()
@@ -249,6 +317,13 @@ def cumsum(x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
     return _scan(np.add, x, axis, exclusive, reverse)
 
 
+@onnx("Cumsum")
+def cumsum_onnx(x: Value, axis: Value, *, exclusive: bool, reverse: bool, ctx: OnnxContext) -> Value:
+    (stored,), order = ctx.aligned([ctx.cast(x, dtypes.int64) if x.dtype is dtypes.uint64 else widened(ctx, x)])
+    along = ctx.op("Gather", list(order), axis) if order else axis
+    return ctx.restored(ctx.op("CumSum", stored, along, exclusive=exclusive, reverse=reverse), order)
+
+
 @gradient("Cumsum")
 def cumsum_gradient(x: Output, axis: Output, *, exclusive: bool, reverse: bool, ctx: GradientContext) -> Output:
     return ctx.add("Cumsum", ctx.grad, axis, exclusive=exclusive, reverse=not reverse)
@@ -259,10 +334,34 @@ def cumprod(x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
     return _scan(np.multiply, x, axis, exclusive, reverse)
 
 
+def _division_free_gradient(ctx: GradientContext, x: Output, axis: int, exclusive: bool, reverse: bool) -> Output:
+    """A polynomial, so its own derivatives are right at zeros too.
+
+    It is the product before each element, times `total[i] = grad[i] + x[i + 1] * total[i + 1]`. That recurrence
+    is solved in steps that double.
+    """
+    sizes = ctx.shape(x)
+    length, axes = sizes[axis] or 0, range(len(sizes))
+
+    def ahead(tensor: Output, step: int) -> Output:
+        margins = [step, 0] if reverse else [0, step]
+        padded = ctx.add("Pad", tensor, [margins if each == axis else [0, 0] for each in axes])
+        start = [margins[1] if each == axis else 0 for each in axes]
+        return ctx.add("Slice", padded, start, [length if each == axis else -1 for each in axes])
+
+    total, factor = ahead(ctx.grad, 1) if exclusive else ctx.grad, x
+    for power in range((length - 1).bit_length()):
+        factor = factor * ahead(factor, 1 << power - 1) if power else ahead(x, 1)
+        total = total + factor * ahead(total, 1 << power)
+    return ctx.add("Cumprod", x, axis, exclusive=True, reverse=reverse) * total
+
+
 @gradient("Cumprod")
 def cumprod_gradient(x: Output, axis: Output, *, exclusive: bool, reverse: bool, ctx: GradientContext) -> Output:
-    """The first zero along the axis cannot be divided out, so it gets the products that a 1 would give."""
     refuse_complex(ctx)
+    if (known := _known_axes(ctx)) and ctx.shape(x)[known[0]]:
+        return _division_free_gradient(ctx, x, known[0], exclusive, reverse)
+    # The first zero along the axis cannot be divided out, so it gets the products that a 1 would give.
     is_zero = ctx.add("Equal", x, 0)
     zeros_so_far = ctx.add("Cumsum", ctx.add("Cast", is_zero, DstT=dtypes.int32), axis, reverse=reverse)
     is_first = is_zero & ctx.add("Equal", zeros_so_far, 1)
@@ -272,7 +371,8 @@ def cumprod_gradient(x: Output, axis: Output, *, exclusive: bool, reverse: bool,
         for products in (patched, ctx.output)
     )
     divisor = x + cast_like(ctx, is_zero, x)
-    return ctx.add("SelectV2", is_first, at_first, elsewhere) / divisor
+    grad = ctx.add("SelectV2", is_first, at_first, elsewhere) / divisor  # its own slope is wrong at a second zero
+    return ctx.add("PreventGradient", grad, message="a second derivative of Cumprod needs an axis of known length")
 
 
 @kernel("CumulativeLogsumexp", widens=True)

@@ -13,7 +13,8 @@ from graphdef.ops._slopes import (
     conjugate,
     refuse_complex,
 )
-from graphdef.rules import Fact, GradientContext, gradient, kernel, no_gradient, shape
+from graphdef.ops._terms import Term, is_finite, log1p, terms
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, no_gradient, onnx, shape
 from graphdef.rules.dims import require
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
@@ -110,6 +111,35 @@ def lgamma(x: Array) -> Array:
 @kernel("Digamma")
 def digamma(x: Array) -> Array:
     return _special.digamma(x.astype(np.float64))
+
+
+@onnx("Abs", "Ceil", "Floor", "Exp", "Log", "Sqrt", "Erf", "Sigmoid")
+@onnx("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh")
+def same_name_onnx(x: Value, *, ctx: OnnxContext) -> Value:
+    return terms(ctx, x)[0].apply(ctx.node.op).value
+
+
+_FORMULAS: dict[str, Callable[[Term], Term]] = {
+    "Erfc": lambda x: 1 - x.apply("Erf"),
+    "Expm1": lambda x: (x * 0.5).apply("Tanh") * (x.apply("Exp") + 1),  # nothing cancels near 0
+    "Inv": lambda x: 1 / x,
+    "IsFinite": is_finite,
+    "IsInf": lambda x: x.apply("IsInf"),
+    "IsNan": lambda x: x.apply("IsNaN"),
+    "Log1p": log1p,
+    "Neg": lambda x: -x.widened(),
+    "Reciprocal": lambda x: 1 / x,
+    "Rint": lambda x: x.apply("Round"),
+    "Round": lambda x: x if x.value.dtype.is_integer else x.apply("Round"),
+    "Rsqrt": lambda x: x.apply("Sqrt").apply("Reciprocal"),
+    "Sign": lambda x: x.apply("Sign"),
+    "Square": lambda x: x * x,
+}
+
+
+@onnx(*_FORMULAS)
+def formula_onnx(x: Value, *, ctx: OnnxContext) -> Value:
+    return _FORMULAS[ctx.node.op](*terms(ctx, x)).value
 
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
@@ -215,6 +245,21 @@ def rsqrt_grad(y: Array, grad: Array) -> Array:
 def reciprocal_grad(y: Array, grad: Array) -> Array:
     y = _matching(y, grad).conj()
     return np.where(grad == 0, 0, -grad * y * y)
+
+
+_GRAD_FORMULAS: dict[str, Callable[[Term, Term], Term]] = {
+    "TanhGrad": lambda y, grad: grad * (1 - y * y),
+    "SigmoidGrad": lambda y, grad: grad * y * (1 - y),
+    "SqrtGrad": lambda y, grad: grad.equals(0).choose(0, grad * 0.5 / y),
+    "RsqrtGrad": lambda y, grad: grad.equals(0).choose(0, grad * y * -0.5 * (y * y)),
+    "ReciprocalGrad": lambda y, grad: grad.equals(0).choose(0, -grad * y * y),
+    "InvGrad": lambda y, grad: grad.equals(0).choose(0, -grad * y * y),
+}
+
+
+@onnx(*_GRAD_FORMULAS)
+def unary_grad_onnx(y: Value, grad: Value, *, ctx: OnnxContext) -> Value:
+    return _GRAD_FORMULAS[ctx.node.op](*terms(ctx, y, grad)).value
 
 
 # How the slope of each function changes with its result.
