@@ -51,14 +51,17 @@ CASES = [
         for training in (True, False)
         if make is norm or training or layout.endswith("C")
     ),
-    *(make("V3", floats(2, 3, 4, 3, dtype=t)) for make in (norm, norm_grad) for t in ("float16", "bfloat16")),
+    *(make("V3", floats(2, 3, 4, 3, dtype="float16")) for make in (norm, norm_grad)),
+    # ONNX Runtime takes no bfloat16 from NumPy.
+    *(make("V3", floats(2, 3, 4, 3, dtype="bfloat16"), onnx=False) for make in (norm, norm_grad)),
     *(first_output(v, X, is_training=t) for v in ("", "V2", "V3") for t in (True, False)),
     *(first_output("V3", x, data_format=name, is_training=t) for name, x in LAYOUTS.items() for t in (True, False)),
     norm("V3", LARGE, is_training=False),
     norm("V3", X, floats(0), floats(0)),
     norm("V3", X, exponential_avg_factor=0.25),
     norm("V3", floats(1, 1, 1, 3)),
-    *(norm("V3", floats(0, 2, 2, 3), is_training=training) for training in (True, False)),
+    # Only TensorFlow gives NaN for the statistics of an empty batch.
+    *(norm("V3", floats(0, 2, 2, 3), is_training=training, onnx=False) for training in (True, False)),
     norm("V3", X, floats(0), floats(0), is_training=False, fails=True),
     norm("V3", floats(2, 2, 2, 4), fails=True),
     *(

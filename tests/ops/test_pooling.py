@@ -62,9 +62,11 @@ CASES = [
     *map(v2, maximum(X, SAME)),
     *with_argmax(False),
     *with_argmax(True),
-    *(case(op, x, **SAME) for op in ("MaxPool", "AvgPool") for x in (floats(0, 7, 6, 4), ODD)),
+    *(case(op, floats(0, 7, 6, 4), **SAME) for op in ("MaxPool", "AvgPool")),
+    case("AvgPool", ODD, **SAME),
     case("MaxPoolWithArgmax", ODD, **SAME),
-    case("MaxPool", ODD.astype(np.float16), **SAME),
+    # ONNX Runtime does not skip NaN.
+    *(case("MaxPool", x, onnx=False, **SAME) for x in (ODD, ODD.astype(np.float16))),
     case("MaxPool3D", floats(1, 3, 3, 3, 2, dtype="bfloat16"), **SAME_3D),
     *map(v2, maximum(floats(1, 4, 4, 2, dtype="bfloat16"), SAME)),
     *(case(op, floats(1, 4, 4, 2, dtype=t), **SAME) for op in ("MaxPool", "AvgPool") for t in ("bfloat16", "float64")),
