@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphdef import dtypes
 from graphdef.ir.output import Output
 from graphdef.ops._arrays import zeros
 from graphdef.ops._layout import sum_of_all
-from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
+from graphdef.ops._moves_onnx import PAST_END, chosen, count_up_to, plain, size_along, zero_of
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
 from graphdef.rules.dims import require
+from graphdef.rules.lowering import supported
 from graphdef.shapes import UNKNOWN, Dim, Shape
 from graphdef.tensors import Array
 
@@ -43,6 +46,32 @@ def diag_part_shape(x: Fact) -> Shape:
 def diag_part(x: Array) -> Array:
     count = _half(Shape(x.shape)).num_elements or 0
     return x.reshape(count, count).diagonal().reshape(x.shape[: x.ndim // 2])
+
+
+def _offsets_onnx(ctx: OnnxContext, rows: Value, columns: Value) -> Value:
+    """For each place of a matrix, the diagonal that it is on."""
+    return ctx.op("Sub", count_up_to(ctx, columns), ctx.op("Unsqueeze", count_up_to(ctx, rows), [1]))
+
+
+def _with_main_diagonal(ctx: OnnxContext, diagonal: Value, others: Value, rows: Value, columns: Value) -> Value:
+    """`diagonal` has an element for each column."""
+    is_main = ctx.op("Equal", _offsets_onnx(ctx, rows, columns), 0)
+    return chosen(ctx, is_main, ctx.op("Unsqueeze", diagonal, [-2]), others)
+
+
+@onnx("Diag")
+def diag_onnx(x: Value, *, ctx: OnnxContext) -> Value:
+    count, sizes = ctx.op("Size", x), ctx.op("Shape", x)
+    matrix = _with_main_diagonal(ctx, ctx.op("Reshape", x, [-1]), zero_of(ctx, x), count, count)
+    return ctx.op("Reshape", matrix, ctx.op("Concat", sizes, sizes, axis=0), allowzero=1)
+
+
+@onnx("DiagPart")
+def diag_part_onnx(x: Value, *, ctx: OnnxContext) -> Value:
+    sizes = ctx.op("Shape", x, end=x.rank // 2)
+    step = ctx.op("Add", ctx.op("ReduceProd", sizes), 1)
+    diagonal = ctx.op("Slice", ctx.op("Reshape", x, [-1]), [0], [PAST_END], [0], step)
+    return ctx.op("Reshape", diagonal, sizes, allowzero=1)
 
 
 @gradient("Diag", "DiagPart")
@@ -113,6 +142,33 @@ def _set_band(matrices: Array, packed: Array, band: _Band, align: str) -> Array:
     return matrices
 
 
+def _band_onnx(k: Value | None) -> _Band:
+    return _Band.of(k and k.known("k"))
+
+
+def _matrix_sizes_onnx(matrices: Shape) -> tuple[int, int]:
+    rows, columns = matrices[-2], matrices[-1]
+    supported(rows and columns, "except for the main diagonal, the matrices need known sizes that are not 0")
+    return rows or 0, columns or 0
+
+
+def _flat_matrices(ctx: OnnxContext, x: Value) -> Value:
+    count = ctx.op("Mul", size_along(ctx, x, -2), size_along(ctx, x, -1))
+    return ctx.op("Reshape", x, ctx.op("Concat", ctx.op("Shape", x, end=-2), count, axis=0), allowzero=1)
+
+
+def _looked_up(ctx: OnnxContext, flat: Value, table: Array, others: Value) -> Value:
+    """The elements of the last axis that `table` names, and `others` where it has -1."""
+    return chosen(ctx, ctx.constant(table >= 0), ctx.op("Gather", plain(flat), table, axis=-1), others)
+
+
+def _set_band_onnx(ctx: OnnxContext, others: Value, packed: Value, band: _Band, align: str) -> Value:
+    rows, columns = _matrix_sizes_onnx(ctx.result_shape())
+    sizes = (*band.stack, band.longest(rows, columns))
+    table = _set_band(np.full((rows, columns), -1), np.arange(np.prod(sizes)).reshape(sizes), band, align)
+    return _looked_up(ctx, _flat_matrices(ctx, packed) if band.stack else packed, table, others)
+
+
 @shape("MatrixDiag")
 def matrix_diag_shape(x: Fact) -> Shape:
     return x.with_rank_at_least(1) + x.shape[-1:]
@@ -143,6 +199,24 @@ def matrix_diag_v2(
     band = _Band.of(k)
     sizes = [size or 0 for size in band.matrix_sizes(x.shape[-1], rows.item(), columns.item())]
     return _set_band(np.full((*x.shape[: -1 - len(band.stack)], *sizes), padding, x.dtype), x, band, align)
+
+
+@onnx("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
+def matrix_diag_onnx(
+    x: Value,
+    k: Value | None = None,
+    rows: Value | None = None,
+    columns: Value | None = None,
+    padding: Value | None = None,
+    *,
+    align: str = _OLD_ALIGNMENT,
+    ctx: OnnxContext,
+) -> Value:
+    band, others = _band_onnx(k), padding or zero_of(ctx, x)
+    if band == _Band() and all(size is None or size.array == -1 for size in (rows, columns)):
+        size = size_along(ctx, x, -1)
+        return _with_main_diagonal(ctx, x, others, size, size)
+    return _set_band_onnx(ctx, others, x, band, align)
 
 
 def _sibling(ctx: GradientContext, op: str, *inputs: Output) -> Output:
@@ -195,6 +269,21 @@ def matrix_diag_part(
     return packed
 
 
+@onnx("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
+def matrix_diag_part_onnx(
+    x: Value, k: Value | None = None, padding: Value | None = None, *, align: str = _OLD_ALIGNMENT, ctx: OnnxContext
+) -> Value:
+    flat = _flat_matrices(ctx, x)
+    if _band_onnx(k) == _Band():
+        width = size_along(ctx, x, -1)
+        steps = count_up_to(ctx, ctx.op("Min", size_along(ctx, x, -2), width))
+        return ctx.op("Gather", flat, ctx.op("Mul", steps, ctx.op("Add", width, 1)), axis=-1)
+    rows, columns = _matrix_sizes_onnx(x.shape)
+    places = np.arange(rows * columns).reshape(rows, columns)
+    table = matrix_diag_part(places, k and k.array, np.array(-1), align=align)
+    return _looked_up(ctx, flat, table, padding or zero_of(ctx, x))
+
+
 @gradient("MatrixDiagPart")
 def matrix_diag_part_gradient(x: Output, *, ctx: GradientContext) -> Output:
     return ctx.add("MatrixSetDiag", ctx.zeros_like(x), ctx.grad)
@@ -227,6 +316,17 @@ def matrix_set_diag(x: Array, diagonals: Array, k: Array | None = None, *, align
     return _set_band(x.copy(), diagonals, band, align)
 
 
+@onnx("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
+def matrix_set_diag_onnx(
+    x: Value, diagonals: Value, k: Value | None = None, *, align: str = _OLD_ALIGNMENT, ctx: OnnxContext
+) -> Value:
+    if (band := _band_onnx(k)) != _Band():
+        return _set_band_onnx(ctx, x, diagonals, band, align)
+    rows, columns = size_along(ctx, x, -2), size_along(ctx, x, -1)
+    sources = ctx.op("Min", count_up_to(ctx, columns), ctx.op("Sub", rows, 1))  # a wide matrix has spare columns
+    return _with_main_diagonal(ctx, ctx.op("Gather", diagonals, sources, axis=-1), x, rows, columns)
+
+
 @gradient("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
 def matrix_set_diag_gradient(
     x: Output, diagonals: Output, k: Output | None = None, *, ctx: GradientContext
@@ -249,6 +349,18 @@ def matrix_band_part(x: Array, lower: Array, upper: Array) -> Array:
     offsets = np.arange(columns) - np.arange(rows)[:, None]
     inside = ((lower < 0) | (offsets >= -lower)) & ((upper < 0) | (offsets <= upper))
     return np.where(inside, x, zeros((), x.dtype))
+
+
+@onnx("MatrixBandPart")
+def matrix_band_part_onnx(x: Value, lower: Value, upper: Value, *, ctx: OnnxContext) -> Value:
+    offsets = _offsets_onnx(ctx, size_along(ctx, x, -2), size_along(ctx, x, -1))
+
+    def is_within(distances: Value, limit: Value) -> Value:
+        most = ctx.cast(limit, dtypes.int64)
+        return ctx.op("Or", ctx.op("Less", most, 0), ctx.op("LessOrEqual", distances, most))
+
+    inside = ctx.op("And", is_within(ctx.op("Neg", offsets), lower), is_within(offsets, upper))
+    return chosen(ctx, inside, x, zero_of(ctx, x))
 
 
 @gradient("MatrixBandPart")

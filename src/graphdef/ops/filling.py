@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from graphdef import dtypes
 from graphdef.dtypes import DType
 from graphdef.ir.output import Output
 from graphdef.ops._arrays import inserted, spelled_shape, zeros
 from graphdef.ops._layout import sum_of_all
-from graphdef.rules import Fact, GradientContext, gradient, kernel, no_gradient, shape
+from graphdef.ops._moves_onnx import as_stored, chosen, count_up_to, int64s, plain, scalar, unsqueezed, zero_of
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, no_gradient, onnx, shape
 from graphdef.rules.dims import require
+from graphdef.rules.lowering import supported
 from graphdef.shapes import UNKNOWN, Shape
 from graphdef.tensors import Array
 
@@ -25,6 +28,11 @@ def fill_shape(sizes: Fact, value: Fact) -> Shape:
 @kernel("Fill", expands=True, carries=("value",))
 def fill(sizes: Array, value: Array) -> Array:
     return np.full(sizes.tolist(), value.reshape(()), value.dtype)
+
+
+@onnx("Fill")
+def fill_onnx(sizes: Value, value: Value, *, ctx: OnnxContext) -> Value:
+    return ctx.op("Expand", scalar(ctx, value), int64s(ctx, sizes))
 
 
 @gradient("Fill")
@@ -42,6 +50,11 @@ def empty(sizes: Array, *, dtype: DType) -> Array:
     return zeros(sizes.tolist(), dtype.numpy)
 
 
+@onnx("Empty", ignores=("init",))
+def empty_onnx(sizes: Value, *, dtype: DType, ctx: OnnxContext) -> Value:
+    return ctx.op("Expand", ctx.constant(zeros((), dtype.numpy), dtype), int64s(ctx, sizes))
+
+
 @shape("ZerosLike", "OnesLike")
 def like_shape(x: Fact) -> Fact | Shape:
     return x.alike()
@@ -55,6 +68,13 @@ def zeros_like(x: Any) -> Any:
 @kernel("OnesLike")
 def ones_like(x: Array) -> Array:
     return np.ones(x.shape, x.dtype)
+
+
+@onnx("ZerosLike", "OnesLike")
+def like_onnx(x: Value, *, ctx: OnnxContext) -> Value:
+    stored, order = as_stored(ctx, x)
+    value = zero_of(ctx, x) if ctx.node.op == "ZerosLike" else ctx.constant(np.ones((), x.dtype.numpy), x.dtype)
+    return ctx.restored(ctx.op("Expand", value, ctx.op("Shape", stored)), order)
 
 
 @shape("Range")
@@ -82,6 +102,16 @@ def range_of(start: Array, limit: Array, delta: Array) -> Array:
     return start + np.arange(_range_size(start, limit, delta)).astype(start.dtype, copy=False) * delta
 
 
+@onnx("Range")
+def range_onnx(start: Value, limit: Value, delta: Value, *, ctx: OnnxContext) -> Value:
+    if start.dtype.is_integer:
+        return ctx.op("Range", *(ctx.cast(bound, dtypes.int64) for bound in (start, limit, delta)))
+    # ONNX Runtime's own would count in another precision, and pile up the rounding of each step.
+    supported(start.dtype.numpy.itemsize >= 4, "ONNX Runtime would not round its length as 16-bit floats do")
+    count = ctx.op("Ceil", ctx.op("Abs", ctx.op("Div", ctx.op("Sub", limit, start), delta)))
+    return ctx.op("Add", start, ctx.op("Mul", ctx.cast(count_up_to(ctx, count), start.dtype), delta))
+
+
 no_gradient("ZerosLike", "OnesLike", "Empty", "Range")
 
 
@@ -102,6 +132,15 @@ def lin_space(start: Array, stop: Array, count: Array) -> Array:
     values = start + (stop - start) / (size - 1) * np.arange(size, dtype=start.dtype)
     values[-1] = stop
     return values
+
+
+@onnx("LinSpace")
+def lin_space_onnx(start: Value, stop: Value, count: Value, *, ctx: OnnxContext) -> Value:
+    places = count_up_to(ctx, count)
+    gaps = ctx.op("Max", ctx.op("Sub", int64s(ctx, count), 1), 1)
+    step = ctx.op("Div", ctx.op("Sub", stop, start), ctx.cast(gaps, start.dtype))
+    values = ctx.op("Add", start, ctx.op("Mul", step, ctx.cast(places, start.dtype)))
+    return ctx.op("Where", ctx.op("Equal", places, gaps), stop, values)
 
 
 @gradient("LinSpace")
@@ -127,6 +166,15 @@ def one_hot(indices: Array, depth: Array, on: Array, off: Array, *, axis: int) -
     axis %= indices.ndim + 1
     classes = np.arange(depth.item()).reshape(depth.item(), *[1] * (indices.ndim - axis))
     return np.where(np.expand_dims(indices, axis) == classes, on, off)
+
+
+@onnx("OneHot")
+def one_hot_onnx(indices: Value, depth: Value, on: Value, off: Value, *, axis: int, ctx: OnnxContext) -> Value:
+    """ONNX's own OneHot would count a negative index from the end."""
+    later_axes = range(1, 1 if axis == -1 else 1 + indices.rank - axis)
+    classes = unsqueezed(ctx, count_up_to(ctx, depth), later_axes)
+    is_hot = ctx.op("Equal", ctx.op("Unsqueeze", ctx.cast(indices, dtypes.int64), [axis]), classes)
+    return chosen(ctx, is_hot, plain(on), off)
 
 
 @gradient("OneHot")

@@ -7,7 +7,19 @@ import numpy as np
 from graphdef.ir.output import Output
 from graphdef.ops._arrays import margins, padded
 from graphdef.ops._layout import folded, sum_of_all
-from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
+from graphdef.ops._moves_onnx import (
+    as_stored,
+    befores_and_afters,
+    concatenated,
+    elements,
+    flipped,
+    from_other_end,
+    int64s,
+    plain,
+    scalar,
+    sliced,
+)
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
 from graphdef.rules.dims import require, same, total
 from graphdef.shapes import UNKNOWN, Dim, Shape
 from graphdef.tensors import Array
@@ -31,6 +43,29 @@ def pad_shape(x: Fact, paddings: Fact, value: Fact | None = None) -> Shape:
 def pad(x: Array, paddings: Array, value: Array | None = None) -> Array:
     require(value is None or not value.ndim, "the value to pad with must be a scalar")
     return padded(x, paddings.tolist(), value)
+
+
+_CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
+
+
+@onnx("Pad", "PadV2")
+def pad_onnx(x: Value, paddings: Value, value: Value | None = None, *, ctx: OnnxContext) -> Value:
+    return _padded_onnx(ctx, x, paddings, "constant", value and scalar(ctx, value))
+
+
+def _padded_onnx(ctx: OnnxContext, x: Value, paddings: Value, mode: str, value: Value | None) -> Value:
+    rank = ctx.result_shape().rank
+    if rank == 0:
+        return x
+    if rank is None:
+        amounts = int64s(ctx, ctx.transposed(paddings, (1, 0)))
+        return ctx.op("Pad", plain(x), amounts, value, mode=mode)
+    stored, order = as_stored(ctx, x)
+    amounts = befores_and_afters(ctx, paddings, np.argsort(order or range(rank)).tolist())
+    # ONNX Runtime merges a Pad that names no axes into the next op, even a MaxPool, which then misses the zeros.
+    readers = [node.op for node in ctx.node.graph.consumers(ctx.node.output())]
+    axes = None if readers and all(op in _CONVOLUTIONS for op in readers) else list(range(rank))
+    return ctx.restored(ctx.op("Pad", stored, amounts, *([value, axes] if value or axes else []), mode=mode), order)
 
 
 @gradient("Pad", "PadV2")
@@ -60,6 +95,20 @@ def mirror_pad(x: Array, paddings: Array, *, mode: str) -> Array:
     for size, (before, after) in zip(x.shape, paddings.tolist()):
         _check_mirror(size, before, after, mode)
     return np.pad(x, paddings, "reflect" if mode == "REFLECT" else "symmetric") if x.ndim else x
+
+
+@onnx("MirrorPad")
+def mirror_pad_onnx(x: Value, paddings: Value, *, mode: str, ctx: OnnxContext) -> Value:
+    if mode == "REFLECT":
+        return _padded_onnx(ctx, x, paddings, "reflect", None)
+    rank = ctx.result_shape().rank or x.rank
+    amounts = elements(ctx, paddings, 2 * rank)
+    for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2])):
+        head = [flipped(ctx, sliced(ctx, x, {axis: (0, before, 1)}), [axis])] if before else []
+        tail = [sliced(ctx, x, {axis: (-1, from_other_end(ctx, after), -1)})] if after else []
+        if head or tail:
+            x = concatenated(ctx, [*head, x, *tail], axis)
+    return x
 
 
 @shape("MirrorPadGrad")

@@ -11,9 +11,24 @@ from graphdef.errors import InvalidArgumentError, quoted
 from graphdef.ir.output import Output
 from graphdef.ops._arrays import check_indices, inserted, ints_of, single, spelled_shape, vector
 from graphdef.ops._layout import cast, count_of, folded, packed
-from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
+from graphdef.ops._moves_onnx import (
+    as_stored,
+    count_up_to,
+    elements,
+    flipped,
+    int64s,
+    int_vector,
+    picked,
+    plain,
+    size_along,
+    squeezed,
+    stored_axis,
+    unsqueezed,
+)
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
 from graphdef.rules.dims import axis_in, product, require, same
 from graphdef.rules.facts import UnknownInt
+from graphdef.rules.lowering import supported
 from graphdef.shapes import UNKNOWN, Dim, Shape
 from graphdef.tensors import Array
 
@@ -74,6 +89,16 @@ def reshape(x: Array, sizes: Array) -> Array:
     return x.reshape(target)
 
 
+@onnx("Reshape")
+def reshape_onnx(x: Value, sizes: Value, *, ctx: OnnxContext) -> Value:
+    found = ctx.result_shape().dims
+    if found is not None and (None not in found or (found.count(None) == 1 and 0 not in found)):
+        target = [-1 if size is None else size for size in found]
+        return ctx.op("Reshape", plain(x), int_vector(ctx, target), allowzero=1 if 0 in target else None)
+    supported(sizes.array is None or 0 not in sizes.array, "a size of -1 beside one of 0 needs a known input shape")
+    return ctx.op("Reshape", plain(x), int64s(ctx, sizes), allowzero=1)
+
+
 @shape("Squeeze")
 def squeeze_shape(x: Fact, *, squeeze_dims: list[int]) -> Shape:
     if x.rank is None:
@@ -88,6 +113,17 @@ def squeeze_shape(x: Fact, *, squeeze_dims: list[int]) -> Shape:
 @kernel("Squeeze", carries=("input",))
 def squeeze(x: Array, *, squeeze_dims: list[int]) -> Array:
     return x.squeeze(tuple({axis_in(axis, x.ndim) for axis in squeeze_dims}) or None)
+
+
+@onnx("Squeeze")
+def squeeze_onnx(x: Value, *, squeeze_dims: list[int], ctx: OnnxContext) -> Value:
+    if squeeze_dims:
+        return squeezed(ctx, x, [axis % x.rank for axis in squeeze_dims] if x.shape.rank else squeeze_dims)
+    if x.shape.is_fully_defined:
+        return squeezed(ctx, x, [axis for axis, size in enumerate(x.shape) if size == 1])
+    sizes = ctx.op("Shape", plain(x))
+    kept = ctx.op("Compress", sizes, ctx.op("Not", ctx.op("Equal", sizes, 1)), axis=0)
+    return ctx.op("Reshape", x, kept, allowzero=1)
 
 
 @gradient("Reshape", "Squeeze", "ExpandDims")
@@ -109,6 +145,13 @@ def expand_dims_shape(x: Fact, axis: Fact) -> Shape:
 def expand_dims(x: Array, axis: Array) -> Array:
     position = axis_in(single(axis, "the axis"), x.ndim + 1)
     return x.reshape((*x.shape[:position], 1, *x.shape[position:]))
+
+
+@onnx("ExpandDims")
+def expand_dims_onnx(x: Value, axis: Value, *, ctx: OnnxContext) -> Value:
+    if axis.array is None:
+        return ctx.op("Unsqueeze", plain(x), int64s(ctx, axis))
+    return unsqueezed(ctx, x, [single(axis.array, "the axis")])
 
 
 @shape("Transpose", "ConjugateTranspose")
@@ -135,6 +178,14 @@ def conjugate_transpose(x: Array, permutation: Array) -> Array:
     return transpose(x.conj() if x.dtype.kind == "c" else x, permutation)
 
 
+@onnx("Transpose", "ConjugateTranspose")
+def transpose_onnx(x: Value, permutation: Value, *, ctx: OnnxContext) -> Value:
+    supported(not x.dtype.is_complex, "ONNX Runtime has no complex tensors")
+    if x.shape.rank in (0, 1):
+        return x
+    return ctx.transposed(plain(x), vector(permutation.known("the permutation"), "the permutation"))
+
+
 @gradient("Transpose", "ConjugateTranspose")
 def transpose_gradient(x: Output, permutation: Output, *, ctx: GradientContext) -> Output:
     axes = ctx.add("FloorMod", cast(ctx, permutation, dtypes.int32), count_of(ctx, permutation))
@@ -153,6 +204,12 @@ def invert_permutation(x: Array) -> Array:
     return np.argsort(x)
 
 
+@onnx("InvertPermutation")
+def invert_permutation_onnx(x: Value, *, ctx: OnnxContext) -> Value:
+    places = int64s(ctx, x)
+    return ctx.op("ScatterElements", places, places, count_up_to(ctx, size_along(ctx, x, 0)))
+
+
 @shape("BroadcastTo")
 def broadcast_to_shape(x: Fact, sizes: Fact) -> Shape:
     target = spelled_shape(sizes)
@@ -167,6 +224,11 @@ def broadcast_to_shape(x: Fact, sizes: Fact) -> Shape:
 def broadcast_to(x: Array, sizes: Array) -> Array:
     target = tuple(sizes.tolist())
     return x if x.shape == target else np.full(target, x, x.dtype)
+
+
+@onnx("BroadcastTo")
+def broadcast_to_onnx(x: Value, sizes: Value, *, ctx: OnnxContext) -> Value:
+    return ctx.op("Expand", plain(x), int64s(ctx, sizes))
 
 
 @gradient("BroadcastTo")
@@ -184,6 +246,17 @@ def tile_shape(x: Fact, multiples: Fact) -> Shape:
 @kernel("Tile", expands=True, carries=("input",))
 def tile(x: Array, multiples: Array) -> Array:
     return np.tile(x, multiples.tolist())
+
+
+@onnx("Tile")
+def tile_onnx(x: Value, multiples: Value, *, ctx: OnnxContext) -> Value:
+    if ctx.result_shape().rank == 0:
+        return x
+    stored, order = as_stored(ctx, x)
+    counts = int64s(ctx, multiples)
+    if order:
+        counts = picked(ctx, counts, np.argsort(order).tolist())
+    return ctx.restored(ctx.op("Tile", stored, counts), order)
 
 
 @gradient("Tile")
@@ -205,6 +278,11 @@ def reverse(x: Array, flags: Array) -> Array:
     return np.flip(x, tuple(np.flatnonzero(flags))) if x.ndim else x
 
 
+@onnx("Reverse")
+def reverse_onnx(x: Value, flags: Value, *, ctx: OnnxContext) -> Value:
+    return x if x.shape.rank == 0 else flipped(ctx, x, np.flatnonzero(flags.known("the flags")).tolist())
+
+
 @shape("ReverseV2")
 def reverse_v2_shape(x: Fact, axes: Fact) -> Fact | Shape:
     axes.with_rank(1)
@@ -216,6 +294,11 @@ def reverse_v2_shape(x: Fact, axes: Fact) -> Fact | Shape:
 @kernel("ReverseV2", carries=("tensor",))
 def reverse_v2(x: Array, axes: Array) -> Array:
     return np.flip(x, tuple(vector(axes, "the axes"))) if x.ndim and x.size else x
+
+
+@onnx("ReverseV2")
+def reverse_v2_onnx(x: Value, axes: Value, *, ctx: OnnxContext) -> Value:
+    return x if x.shape.rank == 0 else flipped(ctx, x, vector(axes.known("the axes"), "the axes"))
 
 
 @shape("ReverseSequence")
@@ -244,6 +327,16 @@ def reverse_sequence(x: Array, lengths: Array, *, seq_dim: int, batch_dim: int) 
     return np.moveaxis(rows[np.arange(count)[:, None], sources], (0, 1), (batch_dim, seq_dim))
 
 
+@onnx("ReverseSequence")
+def reverse_sequence_onnx(x: Value, lengths: Value, *, seq_dim: int, batch_dim: int, ctx: OnnxContext) -> Value:
+    counts = int64s(ctx, lengths)
+    if {seq_dim, batch_dim} == {0, 1}:
+        return ctx.op("ReverseSequence", plain(x), counts, batch_axis=batch_dim, time_axis=seq_dim)
+    order = [batch_dim, seq_dim, *(axis for axis in range(x.rank) if axis not in (batch_dim, seq_dim))]
+    rows = ctx.op("ReverseSequence", ctx.transposed(x, order), counts, batch_axis=0, time_axis=1)
+    return ctx.transposed(rows, np.argsort(order).tolist())
+
+
 @gradient("Reverse", "ReverseV2", "ReverseSequence")
 def reverse_gradient(x: Output, how: Output, *, ctx: GradientContext) -> Output:
     return ctx.add(ctx.node.op, ctx.grad, how, **ctx.settings("seq_dim", "batch_dim"))
@@ -261,6 +354,17 @@ def roll(x: Array, shifts: Array, axes: Array) -> Array:
     require(x.ndim, "a scalar cannot be rolled")
     require(shifts.ndim <= 1 and shifts.shape == axes.shape, "each axis needs one shift")
     return np.roll(x, shifts.tolist(), axes.tolist()) if axes.size else x
+
+
+@onnx("Roll")
+def roll_onnx(x: Value, shifts: Value, axes: Value, *, ctx: OnnxContext) -> Value:
+    rolled, order = as_stored(ctx, x)
+    along = axes.known("the axes").ravel().tolist()
+    for axis, shift in zip(along, elements(ctx, shifts, len(along))):
+        size = size_along(ctx, x, axis)
+        sources = ctx.op("Mod", ctx.op("Sub", count_up_to(ctx, size), shift), ctx.op("Max", size, 1))
+        rolled = ctx.op("Gather", rolled, sources, axis=stored_axis(axis, order))
+    return ctx.restored(rolled, order)
 
 
 @gradient("Roll")
@@ -284,6 +388,12 @@ def data_format_dim_map(x: Array, *, src_format: str, dst_format: str) -> Array:
     return np.array([dst_format.index(letter) for letter in src_format])[x % len(src_format)]
 
 
+@onnx("DataFormatDimMap")
+def data_format_dim_map_onnx(x: Value, *, src_format: str, dst_format: str, ctx: OnnxContext) -> Value:
+    table = data_format_dim_map(np.arange(len(src_format)), src_format=src_format, dst_format=dst_format)
+    return ctx.op("Gather", table, ctx.op("Mod", ctx.cast(x, dtypes.int64), len(table)))
+
+
 @kernel("DataFormatVecPermute", carries=("x",))
 def data_format_vec_permute(x: Array, *, src_format: str, dst_format: str) -> Array:
     _check_formats(src_format, dst_format)
@@ -292,3 +402,10 @@ def data_format_vec_permute(x: Array, *, src_format: str, dst_format: str) -> Ar
         src_format, dst_format = (order.replace("N", "").replace("C", "") for order in (src_format, dst_format))
     require(len(x) == len(src_format), "each axis, or each spatial axis, needs one row")
     return x[[src_format.index(letter) for letter in dst_format]]
+
+
+@onnx("DataFormatVecPermute")
+def data_format_vec_permute_onnx(x: Value, *, src_format: str, dst_format: str, ctx: OnnxContext) -> Value:
+    supported(x.shape[0] is not None, "the number of rows must be known")
+    rows = data_format_vec_permute(np.arange(x.shape[0] or 0), src_format=src_format, dst_format=dst_format)
+    return ctx.op("Gather", x, rows)
