@@ -15,7 +15,12 @@ CASES = [
     *(case(op, floats(2, 1, 3), floats(4, 1)) for op in BINARY),
     *(case(op, ints(9, 1, low=-20, high=20), np.int32([-3, -1, 2, 7])) for op in INTEGER),
     *(case(op, floats(3, dtype="complex64"), floats(2, 1, dtype="complex64")) for op in COMPLEX),
-    *(case(op, floats(9, dtype=t), floats(dtype=t)) for op in ("AddV2", "FloorDiv") for t in ("float16", "bfloat16")),
+    # ONNX Runtime exchanges no bfloat16 arrays with NumPy.
+    *(
+        case(op, floats(9, dtype=t), floats(dtype=t), onnx=t != "bfloat16")
+        for op in ("AddV2", "FloorDiv")
+        for t in ("float16", "bfloat16")
+    ),
     *(case(op, ints(3), np.int32([1, 0, 1]), fails=True) for op in DIVISIONS),
     case("FloorDiv", ints(0), np.int32(0)),
     case("FloorDiv", np.float32(1), np.float32(0.1)),

@@ -14,20 +14,34 @@ def bitcast(x, dtype, **options):
 
 
 CASES = [
+    # ONNX Runtime exchanges no bfloat16 arrays with NumPy.
     # A narrow type rounds the steps of finite differences away.
-    *(case("Cast", np.array([0, 0.7, 2.5, 99]).astype(a.numpy), DstT=b, smooth=False) for a in TYPES for b in TYPES),
+    *(
+        case("Cast", np.array([0, 0.7, 2.5, 99]).astype(a.numpy), DstT=b, smooth=False, onnx=gd.bfloat16 not in (a, b))
+        for a in TYPES
+        for b in TYPES
+    ),
     *(case("Cast", np.complex64([1j, 2 - 1j]), DstT=gd.as_dtype(t)) for t in ("bool", "float32")),
     *(case("Cast", SPECIAL, DstT=gd.as_dtype(t), Truncate=True) for t in ("bool", "bfloat16", "float64")),
     case("Cast", floats(9) * 3, DstT=gd.as_dtype("int32")),
     case("Cast", np.int64([-1, 300, 2**40]), DstT=gd.as_dtype("uint8")),
     *(
-        case("Cast", floats(20, dtype=a), DstT=gd.as_dtype(b), Truncate=truncate, tolerance=1e-12, smooth=False)
+        case(
+            "Cast",
+            floats(20, dtype=a),
+            DstT=gd.as_dtype(b),
+            Truncate=truncate,
+            tolerance=1e-12,
+            smooth=False,
+            onnx=b != "bfloat16",
+        )
         for a, b in NARROWINGS
         for truncate in (False, True)
     ),
     case("Cast", [b"1"], DstT=gd.as_dtype("int32"), fails=True),
     *(bitcast(x, t) for x in (floats(2, 3), floats(), floats(0)) for t in ("int32", "uint8")),
     bitcast(ints(3, 2), "int64"),
+    bitcast(ints(3, 2), "uint32"),
     bitcast(ints(3), "int64", fails=True),
     case("Cast", floats(2, 3), DstT=gd.as_dtype("float64")),
 ]

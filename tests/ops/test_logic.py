@@ -9,7 +9,8 @@ BITWISE = ["BitwiseAnd", "BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"]
 
 CASES = [
     *(case(op, SPECIAL[:, None], SPECIAL) for op in COMPARISONS),
-    case("Less", SPECIAL.astype("bfloat16"), floats(dtype="bfloat16")),
+    # ONNX Runtime exchanges no bfloat16 arrays with NumPy.
+    case("Less", SPECIAL.astype("bfloat16"), floats(dtype="bfloat16"), onnx=False),
     *(case(op, [b"a", b"a\0"], b"a") for op in ("Equal", "NotEqual")),
     case("Equal", b"a", b"a"),
     *(

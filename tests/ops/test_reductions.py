@@ -1,8 +1,9 @@
 import numpy as np
+import pytest
 
 import graphdef as gd
 
-from support.op_cases import SPECIAL, case, check_case, each, floats, ints
+from support.op_cases import SPECIAL, add_case, case, check_case, each, floats, ints
 
 NUMERIC = ["Sum", "Mean", "Prod", "Min", "Max", "EuclideanNorm"]
 SCANS = ["Cumsum", "Cumprod", "CumulativeLogsumexp"]
@@ -12,7 +13,12 @@ ONE = np.int32(1)
 
 CASES = [
     *(case("Mean", floats(2, 1, 4, 3), axes, keep_dims=keep) for axes in AXES for keep in (False, True)),
-    *(case(op, x, ONE) for op in NUMERIC for x in (floats(2, 3, 4), ints(5, 3), floats(2, 0), ints(0, 2), NANS)),
+    *(case(op, x, ONE) for op in NUMERIC for x in (floats(2, 3, 4), ints(5, 3), floats(2, 0), ints(0, 2))),
+    # ONNX Runtime's extremes see a NaN only where it comes first.
+    *(case(op, NANS, ONE, onnx=op not in ("Min", "Max")) for op in NUMERIC),
+    *(case(op, NANS, ONE, onnx=False) for op in ("ArgMax", "ArgMin")),
+    *(case(op, np.int32([[2**31 - 1, 5, 7]]), ONE) for op in ("Sum", "Prod")),
+    *(case(op, np.int64([[2**60 + 1, -2, 3], [-(2**55) - 1, 2**31, 1]]), ONE) for op in ("Sum", "Mean", "Max")),
     *(case(op, ints(2, 0), ONE) for op in ("Sum", "Max", "Min")),
     *(case(op, floats(2, 3, dtype="complex64"), np.int64([0])) for op in ("Sum", "Mean", "Prod", "EuclideanNorm")),
     *(case(op, floats(2, 3, dtype="float16"), ONE) for op in ("Sum", "Max")),
@@ -22,7 +28,7 @@ CASES = [
     *(case(op, x > -1, ONE, keep_dims=True) for op in ("All", "Any") for x in (floats(5, 2), floats(2, 0))),
     *(case("Sum", floats(2, 3), np.int32(axes), fails=True) for axes in (2, [1, -1])),
     *(case("L2Loss", x) for x in (floats(2, 3), floats(0), floats(3, dtype="float16"))),
-    *(case(op, x, ONE) for op in ("ArgMax", "ArgMin") for x in (ints(3, 9, 2), NANS, floats(0, 2), floats(3, 4) > 0)),
+    *(case(op, x, ONE) for op in ("ArgMax", "ArgMin") for x in (ints(3, 9, 2), floats(0, 2), floats(3, 4) > 0)),
     case("ArgMax", floats(4), np.int64(-1), output_type=gd.as_dtype("int32")),
     case("ArgMax", floats(2, 0), ONE, fails=True),
     *(
@@ -51,3 +57,24 @@ def test_a_mean_over_many_pixels_does_not_drift():
     image = graph.constant(np.full((1, 999, 999, 3), 0.1, np.float32))
     mean = graph.add_op("Mean", [image, graph.constant(np.int32([1, 2]))]).output()
     np.testing.assert_allclose(gd.Session(graph).run(mean), 0.1, rtol=2e-6)
+
+
+def cumprod_slope(view, **attrs):
+    graph = gd.Graph()
+    zeros = np.float64([[2, 0, 3, 0, 0.5, 0, 1.5], [0, 0, 0, 2, 1, 3, -1]])
+    node, feeds = add_case(graph, case("Cumprod", zeros, ONE, **attrs), view)
+    return gd.gradients([node.output()], [node.inputs[0]])[0], node.inputs[0], feeds
+
+
+@pytest.mark.parametrize("exclusive", [False, True])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_higher_derivatives_of_cumprod_at_several_zeros(exclusive, reverse):
+    slope, x, feeds = cumprod_slope("data as shapes", exclusive=exclusive, reverse=reverse)
+    assert gd.check_gradients(slope, [x], feeds) < 1e-5
+    assert gd.check_gradients(gd.gradients([slope], [x])[0], [x], feeds) < 1e-5
+
+
+def test_second_derivative_of_cumprod_is_refused_along_an_unknown_length():
+    slope, x, _ = cumprod_slope("ranks")
+    with pytest.raises(gd.GraphError, match="axis of known length"):
+        gd.gradients([slope], [x])

@@ -22,7 +22,12 @@ CASES = [
     # Finite differences fail near the poles, and outside the domain.
     *(case(op, floats(99, dtype="float64") ** 3, tolerance=1e-13, smooth=False) for op in SPECIAL_FUNCTIONS),
     *(case(op, x, smooth=False) for op in [*SPECIAL_FUNCTIONS, "Sigmoid"] for x in (floats(), floats(0, 2))),
-    *(case(op, floats(5, dtype=t)) for op in ("Erf", "Erfc", "Rsqrt", "Round") for t in ("float16", "bfloat16")),
+    # ONNX Runtime exchanges no bfloat16 arrays with NumPy.
+    *(
+        case(op, floats(5, dtype=t), onnx=t != "bfloat16")
+        for op in ("Erf", "Erfc", "Rsqrt", "Round")
+        for t in ("float16", "bfloat16")
+    ),
     *(case(op, ints(7, dtype="int64")) for op in ("Abs", "Neg", "Sign", "Square")),
     case("ComplexAbs", floats(3, dtype="complex128"), Tout=gd.as_dtype("float64")),
     *(case(op, floats(2, 3, dtype=t), floats(2, 3, dtype=t, seed=1)) for op in GRADS for t in ("float32", "complex64")),

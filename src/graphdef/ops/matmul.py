@@ -253,6 +253,13 @@ def _dense_layer(ctx: OnnxContext, x: Value, weights: Array, of_x: str, of_weigh
     return product if len(columns) == 1 else ctx.op("Reshape", product, [*kept, *weights.shape[len(inner) :]])
 
 
+def _unstretched(ctx: OnnxContext, x: Value, term: str, shared: set[str]) -> tuple[Value, str]:
+    """Without the shared axes of size 1, which ONNX would take for the size of the result."""
+    axes = [axis for axis, label in enumerate(term) if label in shared and x.shape[axis] == 1]
+    rest = "".join(label for axis, label in enumerate(term) if axis not in axes)
+    return ctx.op("Squeeze", x, axes) if axes else x, rest
+
+
 @onnx("Einsum")
 def einsum_onnx(inputs: list[Value], *, equation: str, ctx: OnnxContext) -> Value:
     """An ellipsis is spelt out where ranks are known, since in ONNX all must stand for equally many axes."""
@@ -269,6 +276,8 @@ def einsum_onnx(inputs: list[Value], *, equation: str, ctx: OnnxContext) -> Valu
         weights = inputs[1].array if inputs[1:] else None
         if weights is not None and (product := _dense_layer(ctx, inputs[0], weights, labels[0], labels[1], output)):
             return product
+        for own, other in ((0, 1), (1, 0)) if inputs[1:] else ():
+            inputs[own], labels[own] = _unstretched(ctx, inputs[own], labels[own], set(spare) & set(labels[other]))
     return ctx.op("Einsum", *inputs, equation=f"{','.join(labels)}->{output}".replace(".", "..."))
 
 

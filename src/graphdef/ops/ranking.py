@@ -60,14 +60,20 @@ def _as_vector(ctx: OnnxContext, count: Value) -> Value:
     return ctx.op("Reshape", count, [1]) if count.array is None else ctx.constant(count.array.reshape(1))
 
 
+def _top_k(ctx: OnnxContext, x: Value, k: Value) -> list[Value]:
+    if k.array is not None and not k.array.any():  # ONNX wants a positive k
+        return [ctx.op("Slice", x, [0], [0], [-1])] * 2
+    return ctx.ops(2, "TopK", widened(ctx, x), _as_vector(ctx, k))
+
+
 @onnx("TopK", ignores=("sorted",))
 def top_k_onnx(x: Value, *, k: int, ctx: OnnxContext) -> list[Value]:
-    return ctx.ops(2, "TopK", widened(ctx, x), [k])
+    return _top_k(ctx, x, ctx.constant(k))
 
 
 @onnx("TopKV2", ignores=("sorted",))
 def top_k_v2_onnx(x: Value, k: Value, *, ctx: OnnxContext) -> list[Value]:
-    return ctx.ops(2, "TopK", widened(ctx, x), _as_vector(ctx, k))
+    return _top_k(ctx, x, k)
 
 
 def _flat_positions(ctx: GradientContext, x: Output, indices: Output) -> tuple[Output, Output]:

@@ -86,8 +86,24 @@ def _reduced(ctx: OnnxContext, op: str, x: Value, axes: Value, keep_dims: bool) 
     return ctx.restored(result, [sorted(left).index(place) for place in left] if order and left else None)
 
 
-@onnx("Sum", "Prod", "Min", "Max")
+@onnx("Sum")
+def sum_onnx(x: Value, axes: Value, *, keep_dims: bool, ctx: OnnxContext) -> Value:
+    """ONNX Runtime adds integers as doubles and saturates, so the halves of a 64-bit one are added apart."""
+
+    def total(part: Term) -> Term:
+        return Term(ctx, _reduced(ctx, "ReduceSum", part.value, axes, keep_dims))
+
+    (whole,) = terms(ctx, ctx.cast(x, dtypes.int64) if x.dtype.is_integer else x)
+    if x.dtype not in (dtypes.int64, dtypes.uint64):
+        return total(whole).value
+    upper = whole / 2**32
+    return (total(upper) * 2**32 + total(whole - upper * 2**32)).value
+
+
+@onnx("Prod", "Min", "Max")
 def reduction_onnx(x: Value, axes: Value, *, keep_dims: bool, ctx: OnnxContext) -> Value:
+    if x.dtype.is_integer and ctx.node.op == "Prod":  # a narrower product would saturate, not wrap
+        x = ctx.cast(x, dtypes.int64)
     return _reduced(ctx, f"Reduce{ctx.node.op}", widened(ctx, x), axes, keep_dims)
 
 
@@ -136,11 +152,11 @@ def mean_onnx(x: Value, axes: Value, *, keep_dims: bool, ctx: OnnxContext) -> Va
     if x.dtype.is_floating and x.shape.dims is not None and 0 not in x.shape.dims:
         return _reduced(ctx, "ReduceMean", widened(ctx, x), axes, keep_dims)
     # ReduceMean gives 0 for no elements, not NaN.
-    x = widened(ctx, x) if x.dtype.is_floating else ctx.cast(x, dtypes.int64)
+    total = sum_onnx(x, axes, keep_dims=keep_dims, ctx=ctx)
     sizes = ctx.op("Gather", ctx.op("Shape", x), ctx.op("Reshape", axes, [-1]))
     count = ctx.op("ReduceProd", sizes, keepdims=0)
-    count = ctx.cast(count, x.dtype) if x.dtype.is_floating else ctx.op("Max", count, 1)
-    return ctx.elementwise("Div", _reduced(ctx, "ReduceSum", x, axes, keep_dims), replace(count, shape=SCALAR))
+    count = ctx.cast(count, total.dtype) if x.dtype.is_floating else ctx.op("Max", count, 1)
+    return ctx.elementwise("Div", total, replace(count, shape=SCALAR))
 
 
 @gradient("Mean")
