@@ -13,8 +13,10 @@ from graphdef.errors import InvalidArgumentError, quoted
 from graphdef.ir.output import Output
 from graphdef.ops._arrays import check_indices, spelled_shape, vector, with_size, zeros
 from graphdef.ops._layout import cast, entry, folded, packed, positions, span
-from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
+from graphdef.ops._onnx_rows import filled, scattered_rows
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
 from graphdef.rules.dims import axis_in, require
+from graphdef.rules.lowering import supported
 from graphdef.shapes import UNKNOWN, Shape
 from graphdef.tensors import Array
 
@@ -72,6 +74,21 @@ def take(x: Array, indices: Array, axis: int, batch_dims: int = 0) -> Array:
     count = math.prod(x.shape[:batch])
     blocks = x.reshape(count, math.prod(x.shape[batch:axis]), x.shape[axis], -1)
     return blocks[np.arange(count)[:, None], :, indices.reshape(count, -1)].swapaxes(1, 2).reshape(sizes)
+
+
+@onnx("Gather", "GatherV2", ignores=("validate_indices",))
+def gather_onnx(x: Value, indices: Value, axis: Value | None = None, *, batch_dims: int = 0, ctx: OnnxContext) -> Value:
+    position = int(axis.known("the axis").item()) if axis else 0
+    batch = batch_dims and _batch_rank(batch_dims, indices.rank)
+    if not batch:
+        wide = indices if indices.dtype is dtypes.int32 else ctx.cast(indices, dtypes.int64)
+        return ctx.op("Gather", x, wide, axis=position)
+    # GatherND indexes the axis that follows the batch axes, so the axes in between step aside.
+    position, picks = axis_in(position, x.rank), indices.rank - batch
+    moved = ctx.transposed(x, [*range(batch), position, *range(batch, position), *range(position + 1, x.rank)])
+    found = ctx.op("GatherND", moved, ctx.op("Unsqueeze", ctx.cast(indices, dtypes.int64), [-1]), batch_dims=batch)
+    between, after = range(indices.rank, position + picks), range(position + picks, x.rank - 1 + picks)
+    return ctx.transposed(found, [*range(batch), *between, *range(batch, indices.rank), *after])
 
 
 @gradient("Gather", "GatherV2")
@@ -152,6 +169,17 @@ def gather_nd(x: Array, indices: Array, *, bad_indices_policy: str = "") -> Arra
     return found.reshape([size or 0 for size in sizes or ()])
 
 
+def _exportable(ctx: OnnxContext, indices: Value, policy: str) -> Value:
+    supported(policy in ("", "DEFAULT", "ERROR"), f"bad_indices_policy cannot be {quoted(policy)}")
+    supported(indices.shape[-1] != 0, "an index must have at least one number")
+    return ctx.cast(indices, dtypes.int64)
+
+
+@onnx("GatherNd")
+def gather_nd_onnx(x: Value, indices: Value, *, bad_indices_policy: str = "", ctx: OnnxContext) -> Value:
+    return ctx.op("GatherND", x, _exportable(ctx, indices, bad_indices_policy))
+
+
 def _policy(ctx: GradientContext) -> dict[str, Any]:
     return ctx.settings("bad_indices_policy")
 
@@ -204,6 +232,27 @@ def scatter_nd(indices: Array, updates: Array, sizes: Array, *, bad_indices_poli
     return scatter_into(zeros(sizes.tolist(), updates.dtype), indices, updates, np.add, bad_indices_policy)
 
 
+def _scatter_onnx(
+    ctx: OnnxContext, x: Value, indices: Value, updates: Value, reduction: str | None, policy: str
+) -> Value:
+    depth = indices.shape[-1]
+    supported(depth is not None, "the last size of the indices must be known")
+    # Looking the row numbers up checks each index against its own axis.
+    leading = ctx.op("Shape", x, end=depth)
+    numbers = ctx.op("Range", 0, ctx.op("ReduceProd", leading, keepdims=0), 1)
+    rows = ctx.op("GatherND", ctx.op("Reshape", numbers, leading, allowzero=1), _exportable(ctx, indices, policy))
+    matrix, values = ctx.op("Flatten", x, axis=depth), ctx.op("Flatten", updates, axis=indices.rank - 1)
+    return ctx.op("Reshape", scattered_rows(ctx, matrix, rows, values, reduction), ctx.op("Shape", x), allowzero=1)
+
+
+@onnx("ScatterNd")
+def scatter_nd_onnx(
+    indices: Value, updates: Value, sizes: Value, *, bad_indices_policy: str, ctx: OnnxContext
+) -> Value:
+    blank = filled(ctx, ctx.cast(sizes, dtypes.int64), updates.dtype)
+    return _scatter_onnx(ctx, blank, indices, updates, "add", bad_indices_policy)
+
+
 def _picked(ctx: GradientContext, x: Output, indices: Output) -> Output:
     return ctx.add("GatherNd", x, indices, **_policy(ctx))
 
@@ -239,6 +288,16 @@ def _tensor_scatter(combine: np.ufunc | None) -> Callable[..., Array]:
 
 for _op, _combine in _TENSOR_SCATTERS.items():
     kernel(_op)(_tensor_scatter(_combine))
+
+
+@onnx(*_TENSOR_SCATTERS)
+def tensor_scatter_onnx(
+    x: Value, indices: Value, updates: Value, *, bad_indices_policy: str, ctx: OnnxContext
+) -> Value:
+    kind = ctx.node.op.removeprefix("TensorScatter").lower()
+    if kind == "sub":
+        kind, updates = "add", ctx.op("Neg", updates)
+    return _scatter_onnx(ctx, x, indices, updates, None if kind == "update" else kind, bad_indices_policy)
 
 
 @gradient("TensorScatterAdd", "TensorScatterSub")
@@ -283,6 +342,11 @@ def where(x: Array) -> Array:
     return np.argwhere(x)
 
 
+@onnx("Where")
+def where_onnx(x: Value, *, ctx: OnnxContext) -> Value:
+    return ctx.op("Transpose", ctx.op("NonZero", ctx.cast(x, dtypes.bool)), perm=[1, 0])
+
+
 @shape("Unique", "UniqueV2")
 def unique_shape(x: Fact, axis: Fact | None = None) -> tuple[Shape, Shape]:
     axes = [] if axis is None else axis.ints()
@@ -317,6 +381,19 @@ def unique_with_counts_shape(x: Fact, axis: Fact | None = None) -> tuple[Shape, 
 def unique_with_counts(x: Array, axis: Array | None = None) -> tuple[Array, Array, Array]:
     values, indices = unique(x, axis)
     return values, indices, np.bincount(indices)
+
+
+@onnx("Unique", "UniqueWithCounts")
+def unique_onnx(x: Value, *, ctx: OnnxContext) -> list[Value]:
+    keys = x if x.dtype is dtypes.string else ctx.cast(x, dtypes.float64 if x.dtype.is_floating else dtypes.int64)
+    if x.dtype.is_floating:
+        # No NaN equals another, so each is told apart by its position, in a second column.
+        is_nan = ctx.op("IsNaN", keys)
+        places = ctx.cast(ctx.op("Range", 0, ctx.op("Size", x), 1), dtypes.float64)
+        columns = ctx.op("Where", is_nan, 0.0, keys), ctx.op("Where", is_nan, places, -1.0)
+        keys = ctx.op("Concat", *(ctx.op("Unsqueeze", column, [1]) for column in columns), axis=1)
+    _, firsts, groups, counts = ctx.ops(4, "Unique", keys, sorted=0, axis=0 if x.dtype.is_floating else None)
+    return [ctx.op("Gather", x, firsts), groups, counts][: ctx.node.num_outputs]
 
 
 @gradient("Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2")

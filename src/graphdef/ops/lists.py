@@ -13,10 +13,11 @@ import numpy as np
 from graphdef import dtypes
 from graphdef.dtypes import DType
 from graphdef.ir.output import Output
+from graphdef.ops import _onnx_lists as sequences
 from graphdef.ops._layout import count_of, folded, joined, row_sizes, to_last_writers
 from graphdef.ops._state import held, rows_of, scalar_int, split_rows, zeros
 from graphdef.ops._tensor_list import TensorList, as_list, spelled_shape
-from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
 from graphdef.rules.dims import require, same_shape
 from graphdef.rules.values import Handle
 from graphdef.shapes import SCALAR, UNKNOWN, Shape
@@ -65,9 +66,19 @@ def empty(element_shape: Array, max_length: Array, *, element_dtype: DType) -> T
     return TensorList(element_dtype, spelled_shape(element_shape), max_length=scalar_int(max_length, "the limit"))
 
 
+@onnx("EmptyTensorList")
+def empty_onnx(element_shape: Value, max_length: Value, *, element_dtype: DType, ctx: OnnxContext) -> Value:
+    return sequences.empty(ctx, element_dtype)
+
+
 @kernel("TensorListReserve")
 def reserve(element_shape: Array, length: Array, *, element_dtype: DType) -> TensorList:
     return TensorList(element_dtype, spelled_shape(element_shape)).resized(scalar_int(length, "the length"))
+
+
+@onnx("TensorListReserve")
+def reserve_onnx(element_shape: Value, length: Value, *, element_dtype: DType, ctx: OnnxContext) -> Value:
+    return sequences.padded(ctx, sequences.empty(ctx, element_dtype), sequences.as_index(ctx, length), element_shape)
 
 
 @shape("TensorListFromTensor")
@@ -80,6 +91,11 @@ def from_tensor(tensor: Array, element_shape: Array, *, element_dtype: DType) ->
     made = TensorList(element_dtype, spelled_shape(element_shape)).holding(rows_of(tensor))
     made.check_shape(tensor.shape[1:])
     return made
+
+
+@onnx("TensorListFromTensor")
+def from_tensor_onnx(tensor: Value, element_shape: Value, *, ctx: OnnxContext) -> Value:
+    return sequences.unstacked(ctx, tensor)
 
 
 @gradient("TensorListFromTensor")
@@ -104,6 +120,11 @@ def split(tensor: Array, element_shape: Array, lengths: Array, *, element_dtype:
     return TensorList(element_dtype, declared).holding(split_rows(tensor, lengths))
 
 
+@onnx("TensorListSplit")
+def split_onnx(tensor: Value, element_shape: Value, lengths: Value, *, ctx: OnnxContext) -> Value:
+    return ctx.op("SplitToSequence", ctx.op("Unsqueeze", tensor, [0]), lengths, axis=1)
+
+
 @gradient("TensorListSplit")
 def split_gradient(
     tensor: Output, element_shape: Output, lengths: Output, *, element_dtype: DType, ctx: GradientContext
@@ -125,6 +146,14 @@ def scatter(
     require(count == -1 or indices.max(initial=-1) < count, f"an index is outside a list of {count}")
     made = TensorList(element_dtype, spelled_shape(element_shape)).resized(max(count, 0))
     return scatter_into(made, tensor, indices, element_dtype=element_dtype)
+
+
+@onnx("TensorListScatter", "TensorListScatterV2")
+def scatter_onnx(
+    tensor: Value, indices: Value, element_shape: Value, length: Value | None = None, *, ctx: OnnxContext
+) -> Value:
+    made = reserve_onnx(element_shape, length or ctx.constant(0), element_dtype=tensor.dtype, ctx=ctx)
+    return sequences.scattered(ctx, made, tensor, indices)
 
 
 @gradient("TensorListScatter", "TensorListScatterV2")
@@ -154,6 +183,11 @@ def scatter_into(handle: Handle, tensor: Array, indices: Array, *, element_dtype
     return old.holding(elements)
 
 
+@onnx("TensorListScatterIntoExistingList")
+def scatter_into_onnx(handle: Value, tensor: Value, indices: Value, *, ctx: OnnxContext) -> Value:
+    return sequences.scattered(ctx, handle, tensor, indices)
+
+
 @gradient("TensorListScatterIntoExistingList")
 def scatter_into_gradient(
     handle: Output, tensor: Output, indices: Output, *, ctx: GradientContext
@@ -170,6 +204,11 @@ def push_back_shape(handle: Fact, element: Fact) -> Fact:
 @kernel("TensorListPushBack")
 def push_back(handle: Handle, element: Any, *, element_dtype: DType) -> TensorList:
     return as_list(handle, element_dtype).pushed(element)
+
+
+@onnx("TensorListPushBack")
+def push_back_onnx(handle: Value, element: Value, *, ctx: OnnxContext) -> Value:
+    return sequences.pushed(ctx, handle, element)
 
 
 @gradient("TensorListPushBack")
@@ -207,6 +246,12 @@ def pop_back(handle: Handle, element_shape: Array, *, element_dtype: DType) -> t
     return old.holding(old.elements.without_last()), last
 
 
+@onnx("TensorListPopBack")
+def pop_back_onnx(handle: Value, element_shape: Value, *, ctx: OnnxContext) -> tuple[Value, Value]:
+    last = sequences.item(ctx, handle, ctx.constant(-1, dtypes.int64), element_shape, ctx.result_shape(1))
+    return ctx.op("SequenceErase", handle), last
+
+
 @gradient("TensorListPopBack")
 def pop_back_gradient(handle: Output, element_shape: Output, *, element_dtype: DType, ctx: GradientContext) -> Output:
     return ctx.add("TensorListPushBack", ctx.given[0] or _blank_like(ctx, ctx.output, element_dtype), ctx.grad_of(1))
@@ -228,6 +273,16 @@ def set_item(
     elif at > len(old.elements):
         old = old.resized(at)
     return old.holding(old.elements.with_item(at, element))
+
+
+@onnx("TensorListSetItem")
+def set_item_onnx(
+    handle: Value, index: Value, element: Value, *, resize_if_index_out_of_bounds: bool, ctx: OnnxContext
+) -> Value:
+    at = sequences.as_index(ctx, index)
+    if resize_if_index_out_of_bounds:
+        handle = sequences.padded(ctx, handle, ctx.op("Add", at, 1))
+    return sequences.with_item(ctx, handle, at, element)
 
 
 @gradient("TensorListSetItem")
@@ -261,6 +316,11 @@ def resize_shape(handle: Fact, length: Fact) -> Fact:
 @kernel("TensorListResize")
 def resize(handle: Handle, length: Array) -> TensorList:
     return held(handle, TensorList).resized(scalar_int(length, "the length"))
+
+
+@onnx("TensorListResize")
+def resize_onnx(handle: Value, length: Value, *, ctx: OnnxContext) -> Value:
+    return sequences.resized(ctx, handle, sequences.as_index(ctx, length))
 
 
 @gradient("TensorListResize")
@@ -299,6 +359,11 @@ def length_of(handle: Handle) -> int:
     return len(held(handle, TensorList).elements)
 
 
+@onnx("TensorListLength")
+def length_onnx(handle: Value, *, ctx: OnnxContext) -> Value:
+    return sequences.length(ctx, handle)
+
+
 @shape("TensorListElementShape")
 def element_shape_shape(handle: Fact) -> Shape:
     """Without a declared rank, the result is the scalar -1."""
@@ -326,6 +391,11 @@ def get_item(handle: Handle, index: Array, element_shape: Array, *, element_dtyp
     return element
 
 
+@onnx("TensorListGetItem")
+def get_item_onnx(handle: Value, index: Value, element_shape: Value, *, ctx: OnnxContext) -> Value:
+    return sequences.item(ctx, handle, sequences.as_index(ctx, index), element_shape, ctx.result_shape())
+
+
 @gradient("TensorListGetItem")
 def get_item_gradient(
     handle: Output, index: Output, element_shape: Output, *, element_dtype: DType, ctx: GradientContext
@@ -347,6 +417,11 @@ def stack(handle: Handle, element_shape: Array, *, element_dtype: DType, num_ele
     return found.stacked(list(found.elements), spelled_shape(element_shape))
 
 
+@onnx("TensorListStack", ignores=("num_elements",))
+def stack_onnx(handle: Value, element_shape: Value, *, ctx: OnnxContext) -> Value:
+    return sequences.stacked(ctx, handle, None, element_shape, ctx.result_shape()[1:])
+
+
 @gradient("TensorListStack")
 def stack_gradient(handle: Output, element_shape: Output, *, ctx: GradientContext) -> Output:
     return ctx.add("TensorListFromTensor", ctx.grad, _ANY_SHAPE)
@@ -363,6 +438,11 @@ def gather(handle: Handle, indices: Array, element_shape: Array, *, element_dtyp
     found = as_list(handle, element_dtype)
     chosen = [found.elements[found.checked_index(index)] for index in indices.ravel().tolist()]
     return found.stacked(chosen, spelled_shape(element_shape))
+
+
+@onnx("TensorListGather")
+def gather_onnx(handle: Value, indices: Value, element_shape: Value, *, ctx: OnnxContext) -> Value:
+    return sequences.stacked(ctx, handle, sequences.as_vector(ctx, indices), element_shape, ctx.result_shape()[1:])
 
 
 @gradient("TensorListGather")
@@ -412,6 +492,13 @@ def concat_v2(
     handle: Handle, element_shape: Array, leading_sizes: Array, *, element_dtype: DType
 ) -> tuple[Array, list[int]]:
     return _concatenated(as_list(handle, element_dtype), spelled_shape(element_shape), leading_sizes.ravel().tolist())
+
+
+@onnx("TensorListConcatV2")
+def concat_v2_onnx(
+    handle: Value, element_shape: Value, leading_sizes: Value, *, ctx: OnnxContext
+) -> tuple[Value, Value]:
+    return sequences.concatenated(ctx, handle, element_shape, ctx.result_shape()[1:])
 
 
 @gradient("TensorListConcat", "TensorListConcatV2")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from graphdef import dtypes
 from graphdef.ir.output import Output
 from graphdef.ops._layout import cast, folded, joined, row_count, row_sizes
-from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
+from graphdef.ops._onnx_rows import filled, scattered_rows, widened
+from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
 from graphdef.rules.calling import check_fits
 from graphdef.rules.dims import require, same
 from graphdef.shapes import UNKNOWN, Dim, Shape
@@ -58,6 +60,20 @@ def _unsorted(ufunc: np.ufunc, data: Array, ids: Array, count: Array | int, empt
 def _sizes(ids: Array, like: Array) -> Array:
     """The number of rows in each segment, at least 1, shaped to divide `like`."""
     return np.maximum(np.bincount(ids, minlength=len(like)), 1).reshape(-1, *[1] * (like.ndim - 1))
+
+
+def _reduce_onnx(ctx: OnnxContext, reduction: str, data: Value, ids: Value, count: Value | None, empty: Any) -> Value:
+    """Rows with a negative id go to an extra first segment, which is dropped."""
+    places = ctx.op("Add", ctx.op("Max", ctx.op("Reshape", ctx.cast(ids, dtypes.int64), [-1]), -1), 1)
+    if count is None:
+        length = ctx.op("ReduceMax", ctx.op("Concat", places, [0], axis=0))
+    else:
+        length = ctx.op("Reshape", ctx.cast(count, dtypes.int64), [1])
+    rows = ctx.op("Flatten", widened(ctx, data), axis=ids.rank)
+    sizes = ctx.op("Concat", ctx.op("Add", length, 1), ctx.op("Shape", rows, start=1), axis=0)
+    matrix = scattered_rows(ctx, filled(ctx, sizes, rows.dtype, empty), places, rows, reduction)
+    kept = ctx.op("Slice", matrix, [1], ctx.op("Add", length, 1), [0])
+    return ctx.op("Reshape", kept, ctx.op("Concat", length, ctx.op("Shape", data, start=ids.rank), axis=0), allowzero=1)
 
 
 @shape("SegmentMean", *(f"Segment{kind}" for kind in _KINDS))
@@ -128,6 +144,15 @@ def unsorted_segment_min(data: Array, ids: Array, count: Array) -> Array:
 def unsorted_segment_max(data: Array, ids: Array, count: Array) -> Array:
     lowest = _limits(data.dtype).min
     return np.maximum(_unsorted(np.maximum, data, ids, count, lowest), lowest)
+
+
+@onnx("SegmentSum", "SegmentProd", *(f"UnsortedSegment{kind}" for kind in _KINDS))
+def segment_onnx(data: Value, ids: Value, count: Value | None = None, *, ctx: OnnxContext) -> Value:
+    kind = ctx.node.op.partition("Segment")[2]
+    if kind in ("Min", "Max"):
+        limits = _limits(data.dtype.numpy)
+        return _reduce_onnx(ctx, kind.lower(), data, ids, count, limits.max if kind == "Min" else limits.min)
+    return _reduce_onnx(ctx, "add" if kind == "Sum" else "mul", data, ids, count, int(kind == "Prod"))
 
 
 def _spread(ctx: GradientContext, segments: Output) -> Output:
@@ -206,6 +231,19 @@ def sparse_segment_mean(data: Array, indices: Array, ids: Array, count: Array | 
 def sparse_segment_sqrt_n(data: Array, indices: Array, ids: Array, count: Array | None = None) -> Array:
     sums = sparse_segment_sum(data, indices, ids, count)
     return sums / np.sqrt(_sizes(ids, sums))
+
+
+@onnx(*_SPARSE, *(f"{op}WithNumSegments" for op in _SPARSE), ignores=("sparse_gradient",))
+def sparse_segment_onnx(
+    data: Value, indices: Value, ids: Value, count: Value | None = None, *, ctx: OnnxContext
+) -> Value:
+    ids = replace(ids, shape=ids.shape or Shape([None]))
+    sums = _reduce_onnx(ctx, "add", ctx.op("Gather", data, indices), ids, count, 0)
+    if "Sum" in ctx.node.op:
+        return sums
+    ones = filled(ctx, ctx.op("Concat", ctx.op("Shape", ids), [1] * data.rank, axis=0), sums.dtype, 1)
+    sizes = ctx.op("Max", ctx.op("Squeeze", _reduce_onnx(ctx, "add", ones, ids, count, 0), [1]), 1.0)
+    return ctx.op("Div", sums, sizes if "Mean" in ctx.node.op else ctx.op("Sqrt", sizes))
 
 
 @gradient(*_SPARSE, *(f"{op}WithNumSegments" for op in _SPARSE))
