@@ -178,7 +178,12 @@ class Builder:
         own = [Value(self.fresh_name(), x.dtype, x.shape, is_sequence=x.is_sequence) for x in inputs]
         self._scopes.append(_Scope())
         try:
-            results = [replace(self.op("Identity", result), shape=result.shape) for result in build(own)]
+            results: list[Value] = []
+            for x in build(own):
+                # An output must be made in its graph, and once. Identity would copy every element of a sequence.
+                is_own = x.is_sequence and any(x.name in node.output for node in self.nodes)
+                is_ready = is_own and all(x.name != earlier.name for earlier in results)
+                results.append(x if is_ready else replace(self.op("Identity", x), shape=x.shape))
             declared = (
                 [value_info(x.name, x, None if x.is_sequence else x.shape.dims) for x in own],
                 [value_info(x.name, x, None) for x in results],
