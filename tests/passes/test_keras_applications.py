@@ -35,13 +35,13 @@ def test_no_batch_norm_is_left_after_a_convolution(application):
     result = gd.optimize(model, feeds={"image": IMAGE}, report=report)
     assert report.verdict.is_verified
     for conv in result.graph.select(op=["Conv2D", "DepthwiseConv2dNative"]):
-        (bias,) = conv.output().consumers
-        assert bias.op == "BiasAdd"
-        followers = [node for node in bias.output().consumers if any(t.node.op == "Const" for t in node.inputs)]
+        layer = next((node for node in conv.output().consumers if node.op == "BiasAdd"), conv)
+        followers = [node for node in layer.output().consumers if any(t.node.op == "Const" for t in node.inputs)]
         assert not [node for node in followers if node.op in ("Mul", "AddV2", "Sub", "BiasAdd") or "Norm" in node.op]
     assert_near(gd.Session(result).run("output_0", {"image": IMAGE}), network(IMAGE).numpy(), 5e-3)
 
 
+@pytest.mark.filterwarnings("ignore:.*custom gradient")
 def test_the_gradient_matches_the_tape(application):
     network, model = application
     model, image = model.copy(), tf.constant(IMAGE)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from graphdef.errors import GraphWarning, NotFoundError, VerificationError, listed, quoted
+from graphdef.errors import GraphWarning, NotFoundError, UnsupportedError, VerificationError, listed, quoted
 from graphdef.inference.api import InputShapes
+from graphdef.ir import frames
 from graphdef.model import files
 from graphdef.model.model import Model
 from graphdef.model.selection import TensorSpec
@@ -49,14 +50,15 @@ class Conversion:
         for _ in self._job.steps():
             pass
         frozen = self._job.result()
-        (self._ends,) = frozen.signatures.values()
-        graph = frozen.graph
+        graph, (signature,) = frozen.graph, frozen.signatures.values()
+        ends = self._ends = Signature(dict(signature.inputs), dict(signature.outputs))
         graph.listeners.clear()
-        ends = self._ends = Signature(dict(self._ends.inputs), dict(self._ends.outputs))
         for node in graph.select(op="PlaceholderWithDefault"):
             if node.output() not in ends.inputs.values():
                 graph.redefine(node, "Identity", node.inputs)
         names = ends.names()["outputs"]
+        if looping := [tensor.name for tensor in ends.outputs.values() if frames.gives_into_loop(tensor.node)]:
+            raise UnsupportedError(f"ONNX cannot give a tensor from inside a loop as an output: {listed(looping)}")
         raise_control_flow(graph)
         ends.outputs.update({key: graph.tensor(name) for key, name in names.items()})
         return export(graph, ends, self.opset, [self._input_key(name) for name in self.inputs_as_nchw])

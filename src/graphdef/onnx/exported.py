@@ -190,6 +190,8 @@ def _port(name: str, value: Value) -> Any:
     with located(quoted(name)):
         if value.is_sequence or value.dtype is dtypes.variant:
             raise UnsupportedError("a TensorList cannot be an input or an output")
+        if value.dtype.numpy.type.__module__ != "numpy":
+            raise UnsupportedError(f"ONNX Runtime cannot take or give {value.dtype} arrays; cast at the model's ends")
         sizes = value.shape.dims and [
             f"{name}_size_{i}" if size is None else size for i, size in enumerate(value.shape)
         ]

@@ -98,12 +98,10 @@ class Lowering(Builder):
             raise UnsupportedError("it reads an auxiliary output that has no counterpart")
         try:
             return binding.bind(rule, node, lambda _: self)(inputs)
-        except (ValueError, TypeError, IndexError, AttributeError) as error:
-            if isinstance(error, GraphError) or not self.refusals:
-                raise (
-                    error if isinstance(error, GraphError) else UnsupportedError(f"its inputs do not fit: {error}")
-                ) from None
-            return [Value("?", tensor.dtype) for tensor in node.outputs]  # it was given the result of a refused node
+        except GraphError:
+            raise
+        except (ValueError, TypeError, IndexError) as error:
+            raise UnsupportedError(f"its inputs do not fit: {error}") from error
 
     def _settled(self, value: Value | None, tensor: Output, fact: Fact) -> Value:
         """With TensorFlow's type, and with all that inference knows."""

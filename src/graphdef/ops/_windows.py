@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
 
-import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from graphdef.dtypes import limits
 from graphdef.errors import UnsupportedError
 from graphdef.rules.calling import check_fits
 from graphdef.rules.dims import require
@@ -228,7 +228,7 @@ def filled(sizes: Sequence[int], dtype: np.dtype[Any], value: Any = 0) -> Array:
 
 
 def lowest(dtype: np.dtype[Any]) -> Any:
-    return np.iinfo(dtype).min if dtype.kind in "iu" else ml_dtypes.finfo(dtype).min  # type: ignore[no-untyped-call]
+    return limits(dtype).min
 
 
 def sizes_in(vector: Array, rank: int) -> tuple[int, ...]:

@@ -75,13 +75,17 @@ def if_(condition: Array, arguments: list[Any], *, ctx: KernelContext) -> list[A
 
 
 def _truth(ctx: OnnxContext, condition: Value) -> Value:
-    if condition.shape.rank == 0 or (condition.dtype.is_bool and condition.shape.rank is None):
+    """As `is_true`."""
+    if condition.shape.rank == 0:
         return ctx.cast(condition, dtypes.bool)
-    return (
-        ctx.constant(True)
-        if condition.rank and condition.shape.num_elements
-        else ctx.op("Greater", ctx.op("Size", condition), 0)
+    has_elements = ctx.op("Greater", ctx.op("Size", condition), 0)
+    if condition.shape.rank is not None:
+        return has_elements
+    is_set = ctx.op(
+        "Greater", ctx.op("Size", ctx.op("NonZero", ctx.op("Reshape", ctx.cast(condition, dtypes.bool), [-1]))), 0
     )
+    is_no_scalar = ctx.op("Greater", ctx.op("Size", ctx.op("Shape", condition)), 0)
+    return ctx.op("Or", is_set, ctx.op("And", is_no_scalar, has_elements))
 
 
 def _either(ctx: OnnxContext, condition: Value, *branches: Callable[[], Sequence[Value]]) -> list[Value]:
