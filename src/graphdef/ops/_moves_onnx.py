@@ -45,7 +45,7 @@ def int64s(ctx: OnnxContext, x: Value) -> Value:
     return wide if x.shape.rank == 1 else ctx.op("Reshape", wide, [-1])
 
 
-def scalar(ctx: OnnxContext, x: Value) -> Value:
+def as_scalar(ctx: OnnxContext, x: Value) -> Value:
     if x.array is not None:
         return ctx.constant(x.array.reshape(()), x.dtype)
     return plain(x) if x.shape.rank == 0 else ctx.op("Reshape", plain(x), np.zeros(0, np.int64))
@@ -82,7 +82,7 @@ def size_along(ctx: OnnxContext, x: Value, axis: int) -> Value:
 
 
 def count_up_to(ctx: OnnxContext, count: Value) -> Value:
-    return ctx.op("Range", 0, ctx.cast(scalar(ctx, count), dtypes.int64), 1)
+    return ctx.op("Range", 0, ctx.cast(as_scalar(ctx, count), dtypes.int64), 1)
 
 
 def zero_of(ctx: OnnxContext, x: Value) -> Value:

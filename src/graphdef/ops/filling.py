@@ -11,7 +11,7 @@ from graphdef.dtypes import DType
 from graphdef.ir.output import Output
 from graphdef.ops._arrays import inserted, spelled_shape, zeros
 from graphdef.ops._layout import sum_of_all
-from graphdef.ops._moves_onnx import as_stored, chosen, count_up_to, int64s, plain, scalar, unsqueezed, zero_of
+from graphdef.ops._moves_onnx import as_scalar, as_stored, chosen, count_up_to, int64s, plain, unsqueezed, zero_of
 from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, no_gradient, onnx, shape
 from graphdef.rules.dims import require
 from graphdef.rules.lowering import supported
@@ -32,7 +32,7 @@ def fill(sizes: Array, value: Array) -> Array:
 
 @onnx("Fill")
 def fill_onnx(sizes: Value, value: Value, *, ctx: OnnxContext) -> Value:
-    return ctx.op("Expand", scalar(ctx, value), int64s(ctx, sizes))
+    return ctx.op("Expand", as_scalar(ctx, value), int64s(ctx, sizes))
 
 
 @gradient("Fill")

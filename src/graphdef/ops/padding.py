@@ -16,7 +16,6 @@ from graphdef.ops._moves_onnx import (
     from_other_end,
     int64s,
     plain,
-    scalar,
     sliced,
 )
 from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
@@ -50,7 +49,7 @@ _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 
 @onnx("Pad", "PadV2")
 def pad_onnx(x: Value, paddings: Value, value: Value | None = None, *, ctx: OnnxContext) -> Value:
-    return _padded_onnx(ctx, x, paddings, "constant", value and scalar(ctx, value))
+    return _padded_onnx(ctx, x, paddings, "constant", value and as_scalar(ctx, value))
 
 
 def _padded_onnx(ctx: OnnxContext, x: Value, paddings: Value, mode: str, value: Value | None) -> Value:
@@ -63,7 +62,7 @@ def _padded_onnx(ctx: OnnxContext, x: Value, paddings: Value, mode: str, value: 
     stored, order = as_stored(ctx, x)
     amounts = befores_and_afters(ctx, paddings, np.argsort(order or range(rank)).tolist())
     # ONNX Runtime merges a Pad that names no axes into the next op, even a MaxPool, which then misses the zeros.
-    readers = [node.op for node in ctx.node.graph.consumers(ctx.node.output())]
+    readers = [node.op for node in ctx.node.output().consumers]
     axes = None if readers and all(op in _CONVOLUTIONS for op in readers) else list(range(rank))
     return ctx.restored(ctx.op("Pad", stored, amounts, *([value, axes] if value or axes else []), mode=mode), order)
 
