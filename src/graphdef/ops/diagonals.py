@@ -143,7 +143,7 @@ def _set_band(matrices: Array, packed: Array, band: _Band, align: str) -> Array:
 
 
 def _band_onnx(k: Value | None) -> _Band:
-    return _Band.of(k and k.known("k"))
+    return _Band.of(None if k is None else k.known("k"))
 
 
 def _matrix_sizes_onnx(matrices: Shape) -> tuple[int, int]:
@@ -280,7 +280,7 @@ def matrix_diag_part_onnx(
         return ctx.op("Gather", flat, ctx.op("Mul", steps, ctx.op("Add", width, 1)), axis=-1)
     rows, columns = _matrix_sizes_onnx(x.shape)
     places = np.arange(rows * columns).reshape(rows, columns)
-    table = matrix_diag_part(places, k and k.array, np.array(-1), align=align)
+    table = matrix_diag_part(places, None if k is None else k.array, np.array(-1), align=align)
     return _looked_up(ctx, flat, table, padding or zero_of(ctx, x))
 
 

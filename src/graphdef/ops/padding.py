@@ -8,6 +8,7 @@ from graphdef.ir.output import Output
 from graphdef.ops._arrays import margins, padded
 from graphdef.ops._layout import folded, sum_of_all
 from graphdef.ops._moves_onnx import (
+    as_scalar,
     as_stored,
     befores_and_afters,
     concatenated,

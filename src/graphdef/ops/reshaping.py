@@ -16,6 +16,7 @@ from graphdef.ops._moves_onnx import (
     count_up_to,
     elements,
     flipped,
+    gathered,
     int64s,
     int_vector,
     picked,
@@ -363,7 +364,7 @@ def roll_onnx(x: Value, shifts: Value, axes: Value, *, ctx: OnnxContext) -> Valu
     for axis, shift in zip(along, elements(ctx, shifts, len(along))):
         size = size_along(ctx, x, axis)
         sources = ctx.op("Mod", ctx.op("Sub", count_up_to(ctx, size), shift), ctx.op("Max", size, 1))
-        rolled = ctx.op("Gather", rolled, sources, axis=stored_axis(axis, order))
+        rolled = gathered(ctx, rolled, sources, stored_axis(axis, order))
     return ctx.restored(rolled, order)
 
 
