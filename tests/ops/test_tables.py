@@ -3,6 +3,8 @@
 import inspect
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -40,3 +42,9 @@ def test_the_table_in_the_docs_is_current():
     script = runpy.run_path(str(ROOT / "scripts" / "write_op_table.py"))
     ours = [line for line in script["page"]().splitlines() if line.startswith("|") and "`Test" not in line]
     assert ours == [line for line in script["PAGE"].read_text().splitlines() if line.startswith("|")]
+
+
+def test_the_rules_load_without_the_packages_that_are_slow_to_import():
+    code = "import sys, graphdef.onnx.conversion, graphdef.rules.tables as t; t.KERNELS.ops(); print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "graphdef.ops.basics" in modules and not {"ml_dtypes", "onnx", "onnxruntime", "rich"} & set(modules)

@@ -58,8 +58,13 @@ def add_op(
 
 def constant(graph: Graph, value: Any, dtype: Any = None, *, name: str | None = None) -> Output:
     """Add a Const. Without `dtype`, Python floats are float32 and Python integers int32."""
-    attrs = {"value": value} if dtype is None else {"value": value, "dtype": dtype}
-    return add_op(graph, "Const", name=name, attrs=attrs).output()
+    from graphdef import tensors
+
+    dtype = None if dtype is None else dtypes.as_dtype(dtype)
+    tensor = tensors.from_numpy(tensors.as_array(value, dtype), dtype)
+    node = add_op(graph, "Const", name=name, attrs={"value": AttrValue(tensor={"dtype": tensor.dtype})})
+    node._proto.attr["value"].tensor.CopyFrom(tensor)  # last, and once: it may be large, and nothing shares the NodeDef
+    return node.output()
 
 
 def redefine(

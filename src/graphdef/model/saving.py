@@ -49,7 +49,7 @@ def save(model: Model, destination: files.StrPath, overwrite: bool, text: bool |
     if kind == "weights":
         _write_weights(model, path)
     elif kind == "onnx":  # the export builds on the passes, which build on models
-        importlib.import_module("graphdef.onnx.conversion").save_as_onnx(model, path)
+        importlib.import_module("graphdef.onnx.conversion").to_onnx(model, path)
     elif kind == "saved_model":
         keeps_text = text is None and model.format == "saved_model" and model.origin.is_text
         saved_model.write(model, path, bool(text) or keeps_text)

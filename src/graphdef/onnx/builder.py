@@ -10,29 +10,15 @@ import numpy as np
 
 from graphdef import dtypes, tensors
 from graphdef.dtypes import DType
-from graphdef.errors import UnsupportedError
-from graphdef.onnx.extra import needs
+from graphdef.onnx.messages import make_node, pb, value_info
 from graphdef.rules.lowering import Value
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
-
-onnx = needs("onnx")
 
 _GIVES_BOOL = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"}
 _GIVES_INT64 = {"Shape", "Size", "ArgMax", "ArgMin", "NonZero", "SequenceLength", "NonMaxSuppression"}
 _GIVES_INDICES_AFTER_FIRST = {"TopK", "Unique", "MaxPool"}
 _GIVES_SEQUENCE = {"SequenceEmpty", "SequenceConstruct", "SequenceInsert", "SequenceErase", "SplitToSequence"}
-
-
-def element_type(dtype: DType) -> int:
-    if dtype.is_handle or dtype.is_complex or not dtype.is_known:
-        raise UnsupportedError(f"ONNX Runtime has no {dtype} tensors")
-    return int(onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy))
-
-
-def value_info(name: str, like: Value, sizes: Sequence[int | str | None] | None) -> Any:
-    make = onnx.helper.make_tensor_sequence_value_info if like.is_sequence else onnx.helper.make_tensor_value_info
-    return make(name, element_type(like.dtype), sizes)
 
 
 @dataclass
@@ -104,8 +90,7 @@ class Builder:
         values = self._as_values(inputs)
         names = ["" if value is None else self.name_of(value) for value in values]
         outputs = [self.fresh_name() for _ in range(count)]
-        encoded = {name: _attribute(value) for name, value in attrs.items() if value is not None}
-        self.nodes.append(onnx.helper.make_node(op, names, outputs, outputs[0], **encoded))
+        self.nodes.append(make_node(op, names, outputs, **attrs))
         dtype = _result_type(op, values, attrs)
         is_sequence = op in _GIVES_SEQUENCE or (op == "Identity" and values[0] is not None and values[0].is_sequence)
         types = [dtypes.int64 if index and op in _GIVES_INDICES_AFTER_FIRST else dtype for index in range(count)]
@@ -184,21 +169,12 @@ class Builder:
                 is_own = x.is_sequence and any(x.name in node.output for node in self.nodes)
                 is_ready = is_own and all(x.name != earlier.name for earlier in results)
                 results.append(x if is_ready else replace(self.op("Identity", x), shape=x.shape))
-            declared = (
-                [value_info(x.name, x, None if x.is_sequence else x.shape.dims) for x in own],
-                [value_info(x.name, x, None) for x in results],
-            )
-            return onnx.helper.make_graph(self.nodes, self.fresh_name(), *declared), results
+            graph = pb.GraphProto(name=self.fresh_name(), node=self.nodes)
+            graph.input.extend(value_info(x.name, x, None if x.is_sequence else x.shape.dims) for x in own)
+            graph.output.extend(value_info(x.name, x, None) for x in results)
+            return graph, results
         finally:
             self._scopes.pop()
-
-
-def _attribute(value: Any) -> Any:
-    if isinstance(value, DType):
-        return element_type(value)
-    if isinstance(value, np.ndarray):
-        return onnx.numpy_helper.from_array(value)
-    return int(value) if isinstance(value, bool) else value
 
 
 def _result_type(op: str, inputs: list[Value | None], attrs: dict[str, Any]) -> DType:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from graphdef.model import files
 from graphdef.model.model import Model
 from graphdef.model.selection import TensorSpec
 from graphdef.model.signatures import Signature
-from graphdef.onnx.exported import DEFAULT_OPSET, Exported, export
+from graphdef.onnx.exported import DEFAULT_OPSET, Exported, Runtime, export
 from graphdef.passes import pipeline
 from graphdef.passes.optimize import Job
 from graphdef.passes.resizing import set_input_shapes
@@ -70,9 +71,17 @@ class Conversion:
         raise NotFoundError(f"There is no input {quoted(name)}; the inputs are {listed(self._ends.inputs)}")
 
     def check(self, exported: Exported, path: Path | None = None) -> Verdict:
-        """ONNX Runtime must load it, and give what our NumPy runtime makes of the original."""
-        baseline = self._job.baseline(self.feeds) if self.verify else None
-        runtime = exported.runtime(path, is_for_one_run=True)
+        """ONNX Runtime must load it, and give what our NumPy runtime makes of the original. It goes to `path` first."""
+
+        def written_and_loaded() -> Runtime:
+            if path:
+                exported.write(path)
+            return exported.runtime(path, is_for_one_run=True)
+
+        with ThreadPoolExecutor(1) as pool:  # both spend most of their time outside Python
+            loading = pool.submit(written_and_loaded)
+            baseline = self._job.baseline(self.feeds) if self.verify else None
+            runtime = loading.result()
         if baseline is None:
             return Verdict(reason="verification was turned off")
         inputs = self._ends.inputs
@@ -90,12 +99,11 @@ class Conversion:
         if exported.is_large:
             files.check_destination(path.with_name(f"{path.name}.data"), overwrite)
         with files.staged_beside(path) as draft:
-            exported.write(draft)
             return exported, self.check(exported, draft)
 
 
 def to_onnx(model: Model, path: files.StrPath | None = None, **options: Any) -> Any:
-    """One computation of a model as an `onnx.ModelProto`, verified on ONNX Runtime. `path` gets a copy.
+    """One computation of a model as an `onnx.ModelProto`, verified on ONNX Runtime; or with `path`, as a file.
 
     The options are `signature`, `inputs`, `outputs`, `bind`, `verify` and `feeds`, as for `optimize`; `opset`;
     `inputs_as_nchw`, the keys of images to take channels first; and `input_shapes`, as for `set_input_shapes`.
@@ -106,15 +114,6 @@ def to_onnx(model: Model, path: files.StrPath | None = None, **options: Any) -> 
         verdict = conversion.check(exported)
     else:
         exported, verdict = conversion.write(path)
-    warn_if_unverified(conversion, verdict)
-    return exported.proto()
-
-
-def save_as_onnx(model: Model, path: files.StrPath) -> None:
-    conversion = Conversion(model)
-    warn_if_unverified(conversion, conversion.write(path)[1])
-
-
-def warn_if_unverified(conversion: Conversion, verdict: Verdict) -> None:
     if conversion.verify and not verdict.is_verified:
-        warnings.warn(f"The ONNX model is unverified: {verdict.reason}", GraphWarning, stacklevel=3)
+        warnings.warn(f"The ONNX model is unverified: {verdict.reason}", GraphWarning, stacklevel=2)
+    return exported.proto() if path is None else None

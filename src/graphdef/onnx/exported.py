@@ -15,14 +15,24 @@ from typing import Any
 import numpy as np
 
 from graphdef import dtypes, tensors
-from graphdef.errors import GraphWarning, InvalidArgumentError, UnsupportedError, listed, located, printable, quoted
+from graphdef.errors import (
+    GraphWarning,
+    InvalidArgumentError,
+    LimitError,
+    UnsupportedError,
+    listed,
+    located,
+    printable,
+    quoted,
+)
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
 from graphdef.ir.placeholders import declared_shape
 from graphdef.model.signatures import Signature
-from graphdef.onnx.builder import onnx, value_info
 from graphdef.onnx.extra import needs
 from graphdef.onnx.lowering import Lowering, without_unused
+from graphdef.onnx.messages import ir_version, make_node, pb, tensor_header, value_info
+from graphdef.proto import binary
 from graphdef.rules.calling import check_fits
 from graphdef.rules.lowering import Value, channels_first, channels_last
 from graphdef.shapes import Shape
@@ -32,6 +42,7 @@ DEFAULT_OPSET = 18
 MAX_INLINE_BYTES = 2**31 - 2**26  # leaves room for the nodes
 _MIN_EXTERNAL_BYTES = 1024
 _ALIGNMENT = 4096
+_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # fields of ModelProto, GraphProto and TensorProto
 
 
 @dataclass
@@ -47,38 +58,48 @@ class Exported:
     def is_large(self) -> bool:
         return sum(array.nbytes for array in self.initializers.values()) > MAX_INLINE_BYTES
 
-    def proto(self, data_file: Path | None = None) -> Any:
-        """With a `data_file`, the weights are written there, and the model only refers to them."""
-        model = onnx.ModelProto()
-        model.CopyFrom(self.skeleton)
+    def chunks(self, data_file: Path | None = None) -> list[Any]:
+        """The encoded model in pieces, the weights among them uncopied. With a `data_file`, those are written there."""
+        envelope, fields = binary.clone(self.skeleton), list[Any]()
         with data_file.open("wb") if data_file else nullcontext() as data:
             for name, array in self.initializers.items():
                 check_fits(array.shape, array.itemsize)
-                tensor = model.graph.initializer.add(name=name, dims=array.shape)
-                tensor.data_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-                if array.dtype.hasobject:
-                    tensor.string_data.extend(array.flat)
-                elif data is None or data_file is None or array.nbytes < _MIN_EXTERNAL_BYTES:
-                    tensor.raw_data = array.tobytes()
-                else:
-                    offset = data.seek(-data.tell() % _ALIGNMENT, 1)
-                    data.write(array.tobytes())
-                    tensor.data_location = onnx.TensorProto.EXTERNAL
-                    for key, value in (("location", data_file.name), ("offset", offset), ("length", array.nbytes)):
-                        tensor.external_data.add(key=key, value=str(value))
-        return model
+                tensor, raw = tensor_header(name, array), list[Any]()
+                if not array.dtype.hasobject:
+                    content = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+                    raw = [binary.field_header(_RAW_DATA, len(content)), content]
+                    if data and data_file and len(content) >= _MIN_EXTERNAL_BYTES:
+                        place = {"location": data_file.name, "offset": data.seek(-data.tell() % _ALIGNMENT, 1)}
+                        for key, value in (*place.items(), ("length", data.write(content))):
+                            tensor.external_data.add(key=key, value=str(value))
+                        tensor.data_location, raw = pb.TensorProto.EXTERNAL, []
+                fields += _field(_INITIALIZER, [tensor.SerializeToString(), *raw])
+        envelope.ClearField("graph")
+        return [envelope.SerializeToString(), *_field(_GRAPH, [self.skeleton.graph.SerializeToString(), *fields])]
+
+    def proto(self) -> Any:
+        if self.is_large:
+            raise LimitError(
+                "The weights are over 2 GiB, which no ModelProto can hold; save the model to an .onnx file"
+            )
+        return needs("onnx").ModelProto.FromString(b"".join(self.chunks()))
 
     def write(self, path: Path) -> None:
         """Past 2 GiB the weights go to `NAME.data`, beside it."""
-        path.write_bytes(self.proto(path.with_name(f"{path.name}.data") if self.is_large else None).SerializeToString())
+        with path.open("wb") as file:
+            file.writelines(self.chunks(path.with_name(f"{path.name}.data") if self.is_large else None))
 
     def runtime(self, path: Path | None = None, **settings: Any) -> Runtime:
         """From the file at `path` if it has been written there."""
         if path or not self.is_large:
-            return Runtime(self, str(path) if path else self.proto().SerializeToString(), **settings)
+            return Runtime(self, str(path) if path else b"".join(self.chunks()), **settings)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             self.write(Path(folder, "model.onnx"))
             return Runtime(self, f"{folder}/model.onnx", **settings)
+
+
+def _field(number: int, parts: list[Any]) -> list[Any]:
+    return [binary.field_header(number, sum(map(len, parts))), *parts]
 
 
 class Runtime:
@@ -130,8 +151,8 @@ def _one_line(error: Exception) -> str:
 
 def export(graph: Graph, ends: Signature, opset: int = DEFAULT_OPSET, nchw_inputs: Collection[str] = ()) -> Exported:
     """The graph must be frozen, and its control flow functional."""
-    if not DEFAULT_OPSET <= opset <= onnx.defs.onnx_opset_version():
-        raise InvalidArgumentError(f"The opset must be from {DEFAULT_OPSET} to {onnx.defs.onnx_opset_version()}")
+    if opset < DEFAULT_OPSET:
+        raise InvalidArgumentError(f"The opset must be {DEFAULT_OPSET} or newer")
     output_names = _output_names(ends)
     lowering = Lowering({*ends.inputs, *output_names.values()})
     inputs, given = [], {}
@@ -154,18 +175,17 @@ def export(graph: Graph, ends: Signature, opset: int = DEFAULT_OPSET, nchw_input
     outputs = []
     for name, value in zip(output_names.values(), results):
         source = lowering.name_of(value)
-        lowering.nodes.append(onnx.helper.make_node("Identity", [source], [name]))
+        lowering.nodes.append(make_node("Identity", [source], [name]))
         outputs.append(_port(name, value))
     if unranked := [port.name for port in (*inputs, *outputs) if not port.type.tensor_type.HasField("shape")]:
         message = f"The rank of {listed(unranked)} is unknown, which onnx.checker rejects; --input-shape settles it"
         warnings.warn(message, GraphWarning, stacklevel=4)
 
     nodes, used = without_unused(lowering.nodes, output_names.values())
-    opsets = [onnx.helper.make_opsetid("", opset)]
-    skeleton = onnx.helper.make_model(
-        onnx.helper.make_graph(nodes, "graph", inputs, outputs),
-        opset_imports=opsets,
-        ir_version=onnx.helper.find_min_ir_version_for(opsets),
+    skeleton = pb.ModelProto(
+        graph=pb.GraphProto(name="graph", node=nodes, input=inputs, output=outputs),
+        opset_import=[{"domain": "", "version": opset}],
+        ir_version=ir_version(opset),
         producer_name="graphdef",
         producer_version=metadata.version("graphdef"),
     )

@@ -6,10 +6,10 @@ import math
 from dataclasses import replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from graphdef import dtypes
+from graphdef.dtypes import limits
 from graphdef.ir.output import Output
 from graphdef.ops._slopes import (
     cast_like,
@@ -399,7 +399,7 @@ def cumulative_logsumexp(x: Array, axis: Array, *, exclusive: bool, reverse: boo
 @gradient("CumulativeLogsumexp")
 def logsumexp_gradient(x: Output, axis: Output, *, exclusive: bool, reverse: bool, ctx: GradientContext) -> Output:
     """Summed as logarithms so that nothing overflows, which takes one pass for each sign."""
-    lowest = ctx.constant(float(ml_dtypes.finfo(x.dtype.numpy).min), x.dtype)  # type: ignore[no-untyped-call]
+    lowest = ctx.constant(float(limits(x.dtype.numpy).min), x.dtype)
 
     def of_positive(grad: Output) -> Output:
         counts = grad > 0

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphdef import dtypes
+from graphdef.dtypes import limits
 from graphdef.ir.output import Output
 from graphdef.ops._layout import cast, folded, joined, row_count, row_sizes
 from graphdef.ops._onnx_rows import filled, scattered_rows, widened
@@ -118,12 +119,6 @@ def unsorted_segment_shape(data: Fact, ids: Fact, count: Fact) -> Shape:
     return Shape([segments]) + data.shape[ids.rank :]
 
 
-def _limits(dtype: np.dtype[Any]) -> Any:
-    import ml_dtypes
-
-    return np.iinfo(dtype) if dtype.kind in "iu" else ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
-
-
 @kernel("UnsortedSegmentSum", widens=True)
 def unsorted_segment_sum(data: Array, ids: Array, count: Array) -> Array:
     return _unsorted(np.add, data, ids, count, 0)
@@ -136,13 +131,13 @@ def unsorted_segment_prod(data: Array, ids: Array, count: Array) -> Array:
 
 @kernel("UnsortedSegmentMin")
 def unsorted_segment_min(data: Array, ids: Array, count: Array) -> Array:
-    highest = _limits(data.dtype).max
+    highest = limits(data.dtype).max
     return np.minimum(_unsorted(np.minimum, data, ids, count, highest), highest)
 
 
 @kernel("UnsortedSegmentMax")
 def unsorted_segment_max(data: Array, ids: Array, count: Array) -> Array:
-    lowest = _limits(data.dtype).min
+    lowest = limits(data.dtype).min
     return np.maximum(_unsorted(np.maximum, data, ids, count, lowest), lowest)
 
 
@@ -150,8 +145,8 @@ def unsorted_segment_max(data: Array, ids: Array, count: Array) -> Array:
 def segment_onnx(data: Value, ids: Value, count: Value | None = None, *, ctx: OnnxContext) -> Value:
     kind = ctx.node.op.partition("Segment")[2]
     if kind in ("Min", "Max"):
-        limits = _limits(data.dtype.numpy)
-        return _reduce_onnx(ctx, kind.lower(), data, ids, count, limits.max if kind == "Min" else limits.min)
+        limits = limits(data.dtype.numpy)
+        return _reduce_onnx(ctx, kind.lower(), data, ids, count, bounds.max if kind == "Min" else bounds.min)
     return _reduce_onnx(ctx, "add" if kind == "Sum" else "mul", data, ids, count, int(kind == "Prod"))
 
 

@@ -11,19 +11,8 @@ from graphdef import dtypes
 from graphdef.dtypes import DType
 from graphdef.errors import FormatError, InvalidArgumentError, did_you_mean, located, printable, quoted
 from graphdef.proto import AttrValue, Message, OpDef, text_reader
-from graphdef.schema.attributes import violation
+from graphdef.schema.attributes import FIELD_OF_KIND, violation
 
-# The AttrValue field that holds each kind of attribute.
-_FIELDS = {
-    "string": "s",
-    "int": "i",
-    "float": "f",
-    "bool": "b",
-    "type": "type",
-    "shape": "shape",
-    "tensor": "tensor",
-    "func": "func",
-}
 _SPELLINGS = {dtypes.float32: "float", dtypes.float64: "double", dtypes.float16: "half"}
 
 
@@ -157,11 +146,11 @@ def _add_attr(op: OpDef, spec: str) -> None:
         kind = "type"
         for choice in (match["types"] or word).split(","):
             attr.allowed_values.list.type.extend(_allowed_types(choice.strip()))
-    elif word in _FIELDS:
+    elif word in FIELD_OF_KIND:
         kind = word
     else:
         hint = f" To allow that dtype alone, write {{{word}}}." if _find_dtype(word) else ""
-        hint = hint or did_you_mean(word, [*_FIELDS, "numbertype", "realnumbertype", "quantizedtype"])
+        hint = hint or did_you_mean(word, [*FIELD_OF_KIND, "numbertype", "realnumbertype", "quantizedtype"])
         raise InvalidArgumentError(f"{quoted(word)} is not a kind of attribute.{hint}")
     attr.type = f"list({kind})" if match["list"] else kind
 
@@ -199,7 +188,7 @@ def _parse_value(text: str, complaint: str) -> AttrValue:
 def _parse_default(text: str, kind: str, is_list: bool) -> AttrValue:
     if is_list != text.startswith("["):
         raise InvalidArgumentError("The default of a list, and of nothing else, goes in square brackets")
-    entry = f"{_FIELDS[kind]}: {text}\n"  # the line break ends a comment
+    entry = f"{FIELD_OF_KIND[kind]}: {text}\n"  # the line break ends a comment
     return _parse_value(f"list {{ {entry} }}" if is_list else entry, f"The default is not a valid {kind}")
 
 
