@@ -1,7 +1,8 @@
 import graphdef as gd
 
 from support import reference
-from support.op_cases import VIEWS, add_case, assert_close, case, check_case, each, floats, ints
+from support.onnx_cases import exports_of
+from support.op_cases import VIEWS, add_case, assert_close, case, check_case, each, floats, ints, new_graph
 
 X, ALIGNMENTS = floats(2, 3, 4), ("LEFT_LEFT", "LEFT_RIGHT", "RIGHT_LEFT", "RIGHT_RIGHT")
 
@@ -11,6 +12,7 @@ CASES = [
     *(case("DiagPart", x) for x in (floats(3, 3), floats(2, 3, 2, 3))),
     *(case("DiagPart", x, fails=True) for x in (floats(2, 3), floats(2))),
     *(case("MatrixDiag", x) for x in (floats(2, 3), floats(2, 0), [True, False])),
+    case("MatrixDiagV3", floats(2, 3), 0, -1, -1, 9.0),
     case("MatrixDiagV3", floats(3), 0, 4, 4, 0.0, fails=True),
     case("MatrixDiagV3", floats(2, 3), [-1, 1], -1, -1, 0.0, fails=True),
     *(case("MatrixDiagPart", x) for x in (X, floats(0, 3))),
@@ -44,6 +46,10 @@ def test_with_constant_inputs(case):
     y = add_case(graph, case, "constants")[0].output()
     wanted = reference.run(graph, y.name)
     assert_close(gd.Session(graph).run(y.name), wanted)
+    exports = list(exports_of(case, new_graph, add_case))
+    assert exports
+    for results in exports:
+        assert_close(results[0], wanted)
     partial = {view: add_case(graph, case, view, f"view{index}")[0].output() for index, view in enumerate(VIEWS)}
     shapes = gd.infer_shapes(graph)
     assert shapes[partial["constants"]] == wanted.shape

@@ -29,6 +29,7 @@ CASES = [
     *(case("Tile", x, counts) for x in (floats(2, 3), WORDS) for counts in ([2, 3], [0, 1])),
     case("Tile", floats(), NONE),
     *(case("Tile", X, counts, fails=True) for counts in ([2, 2], [1, -1, 1])),
+    case("ConjugateTranspose", X, [2, 0, 1]),
     case("Reverse", X, [True, False, True]),
     case("Reverse", X, [True], fails=True),
     *(case("ReverseV2", x, axes) for x in (X, WORDS, EMPTY) for axes in ([0, -1], NONE)),
