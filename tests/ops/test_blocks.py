@@ -5,7 +5,8 @@ import tensorflow as tf
 import graphdef as gd
 
 from support import reference
-from support.op_cases import VIEWS, add_case, assert_close, case, check_case, each, floats, ints
+from support.onnx_cases import exports_of
+from support.op_cases import VIEWS, add_case, assert_close, case, check_case, each, floats, ints, new_graph
 
 CASES = [
     case("SpaceToBatch", floats(1, 3, 4, 2), [[0, 1], [2, 0]], block_size=2),
@@ -57,6 +58,10 @@ def test_with_constant_inputs(case):
         return
     wanted = reference.run(graph, y.name)
     assert_close(gd.Session(graph).run(y.name), wanted)
+    exports = list(exports_of(case, new_graph, add_case))
+    assert exports
+    for results in exports:
+        assert_close(results[0], wanted)
     partial = {view: add_case(graph, case, view, f"view{index}")[0].output() for index, view in enumerate(VIEWS)}
     shapes = gd.infer_shapes(graph)
     assert shapes[partial["constants"]] == wanted.shape
