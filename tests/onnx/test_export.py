@@ -2,6 +2,7 @@ import json
 import pickle
 import shlex
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import onnx
@@ -126,7 +127,24 @@ def test_there_are_rules_for_at_least_180_ops():
 @pytest.mark.parametrize("condition", [False, True, [False], [False, False], np.zeros(0, bool)])
 def test_a_condition_of_unknown_rank_means_what_it_does_in_tensorflow(condition):
     graph = built(lambda: tf.cond(placeholder("p", None, tf.bool), lambda: 1.0, lambda: 2.0), functional=True)
-    graph.update_edge(graph["p"], 0, graph.select(op="StatelessIf")[0], 0)
+    (branching,) = graph.select(op="StatelessIf")
+    graph.update_edge(graph["p"], 0, branching, 0)
+    del branching.attrs["_lower_using_switch_merge"]
     assert gd.Session(graph, "onnxruntime").run("y", {"p": condition}) == reference.run(
         graph, "y:0", {"p:0": condition}
     )
+
+
+@pytest.mark.parametrize(
+    ("gather", "is_refused"),
+    [
+        (lambda x: tf.gather(x, [1, 0], axis=1), False),
+        (lambda x: tf.gather_nd(x, [[1], [0]]), False),
+        (lambda x: tf.gather(x, [1, 0]), True),
+    ],
+)
+def test_strings_are_gathered_whole_or_refused(gather, is_refused):
+    graph, words = built(lambda: gather(placeholder("x", [2, 2], tf.string))), [["a", "b"], ["c", "d"]]
+    with pytest.raises(gd.UnsupportedError, match="loses strings") if is_refused else nullcontext():
+        got = gd.Session(graph, "onnxruntime").run("y", {"x": words})
+        assert got.tolist() == reference.run(graph, "y:0", {"x:0": words}).tolist()

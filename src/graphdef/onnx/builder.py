@@ -11,7 +11,7 @@ import numpy as np
 from graphdef import dtypes, tensors
 from graphdef.dtypes import DType
 from graphdef.onnx.messages import make_node, pb, value_info
-from graphdef.rules.lowering import Value
+from graphdef.rules.lowering import Value, supported
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
 
@@ -88,6 +88,9 @@ class Builder:
 
     def ops(self, count: int, op: str, *inputs: Any, **attrs: Any) -> list[Value]:
         values = self._as_values(inputs)
+        if op == "Gather" and (source := values[0]) and source.dtype is dtypes.string:
+            is_last = attrs.get("axis", 0) in (-1, (source.shape.rank or 0) - 1)
+            supported(is_last, "ONNX Runtime loses strings when it gathers rows of them")
         names = ["" if value is None else self.name_of(value) for value in values]
         outputs = [self.fresh_name() for _ in range(count)]
         self.nodes.append(make_node(op, names, outputs, **attrs))

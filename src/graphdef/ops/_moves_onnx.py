@@ -96,11 +96,6 @@ def chosen(ctx: OnnxContext, condition: Value, yes: Value, no: Value) -> Value:
     return ctx.op("Where", condition, yes, no)
 
 
-def gathered(ctx: OnnxContext, x: Value, indices: Value, axis: int) -> Value:
-    supported(not x.dtype.numpy.hasobject, "ONNX Runtime loses strings when it gathers rows of them")
-    return ctx.op("Gather", x, indices, axis=axis)
-
-
 def sliced(ctx: OnnxContext, x: Value, spans: dict[int, tuple[Int, Int, int]]) -> Value:
     """A start, a stop and a step for some of the axes, with ONNX's meaning."""
     if not spans:

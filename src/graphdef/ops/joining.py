@@ -15,7 +15,6 @@ from graphdef.ops._moves_onnx import (
     as_stored,
     concatenated,
     count_up_to,
-    gathered,
     int64s,
     int_vector,
     known_axis,
@@ -296,7 +295,7 @@ def dynamic_stitch_onnx(indices: list[Value], data: list[Value], *, ctx: OnnxCon
     writers = count_up_to(ctx, ctx.op("Shape", targets))
     sources = ctx.op("ScatterElements", ctx.op("Expand", -1, count), targets, writers, reduction="max")
     blank = ctx.op("Expand", zero_of(ctx, rows), ctx.op("Concat", [1], ctx.op("Shape", rows, start=1), axis=0))
-    return gathered(ctx, ctx.op("Concat", rows, blank, axis=0), sources, 0)
+    return ctx.op("Gather", ctx.op("Concat", rows, blank, axis=0), sources)
 
 
 @gradient("DynamicStitch", "ParallelDynamicStitch")

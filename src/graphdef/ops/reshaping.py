@@ -16,7 +16,6 @@ from graphdef.ops._moves_onnx import (
     count_up_to,
     elements,
     flipped,
-    gathered,
     int64s,
     int_vector,
     picked,
@@ -364,7 +363,7 @@ def roll_onnx(x: Value, shifts: Value, axes: Value, *, ctx: OnnxContext) -> Valu
     for axis, shift in zip(along, elements(ctx, shifts, len(along))):
         size = size_along(ctx, x, axis)
         sources = ctx.op("Mod", ctx.op("Sub", count_up_to(ctx, size), shift), ctx.op("Max", size, 1))
-        rolled = gathered(ctx, rolled, sources, stored_axis(axis, order))
+        rolled = ctx.op("Gather", rolled, sources, axis=stored_axis(axis, order))
     return ctx.restored(rolled, order)
 
 

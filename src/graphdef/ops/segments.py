@@ -145,7 +145,7 @@ def unsorted_segment_max(data: Array, ids: Array, count: Array) -> Array:
 def segment_onnx(data: Value, ids: Value, count: Value | None = None, *, ctx: OnnxContext) -> Value:
     kind = ctx.node.op.partition("Segment")[2]
     if kind in ("Min", "Max"):
-        limits = limits(data.dtype.numpy)
+        bounds = limits(data.dtype.numpy)
         return _reduce_onnx(ctx, kind.lower(), data, ids, count, bounds.max if kind == "Min" else bounds.min)
     return _reduce_onnx(ctx, "add" if kind == "Sum" else "mul", data, ids, count, int(kind == "Prod"))
 
