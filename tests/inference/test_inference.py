@@ -63,6 +63,53 @@ def test_shapes_go_through_calls_variables_and_lists():
     assert shape_of(build, functional=True) == [2, 5]
 
 
+@pytest.mark.parametrize(
+    ("second", "wanted"), [([7, 3], [2, 7, 3]), ([5, 3], [2, None, 3]), ([None, 3], [2, None, 3])], ids=str
+)
+def test_a_list_keeps_its_length_and_the_shape_of_what_was_written(second, wanted):
+    def build():
+        rows = tf.raw_ops.TensorListReserve(element_shape=[-1, 3], num_elements=2, element_dtype=tf.float32)
+        for item in (placeholder("a", [7, 3]), placeholder("b", second)):
+            rows = tf.raw_ops.TensorListSetItem(input_handle=rows, index=0, item=item)
+        return tf.raw_ops.TensorListStack(input_handle=rows, element_shape=[-1, 3], element_dtype=tf.float32)
+
+    assert shape_of(build) == wanted
+
+
+def test_an_unset_element_may_have_any_shape_that_the_reader_computes():
+    def build():
+        rows = tf.raw_ops.TensorListReserve(element_shape=[-1], num_elements=2, element_dtype=tf.float32)
+        rows = tf.raw_ops.TensorListSetItem(input_handle=rows, index=0, item=placeholder("a", [7]))
+        sizes = tf.shape(placeholder("b", [None]))
+        return tf.raw_ops.TensorListGetItem(input_handle=rows, index=1, element_shape=sizes, element_dtype=tf.float32)
+
+    assert shape_of(build) == [None]
+
+
+def test_a_list_that_grows_in_a_loop_has_no_known_length():
+    def build():
+        x, rows = (
+            placeholder("x", [4]),
+            tf.raw_ops.EmptyTensorList(element_shape=-1, max_num_elements=-1, element_dtype=tf.float32),
+        )
+        body = lambda i, rows: (i + 1, tf.raw_ops.TensorListPushBack(input_handle=rows, tensor=x))  # noqa: E731
+        rows = tf.while_loop(lambda i, _: i < 5, body, (0, rows))[1]
+        return tf.raw_ops.TensorListStack(input_handle=rows, element_shape=-1, element_dtype=tf.float32)
+
+    assert shape_of(build) == shape_of(build, functional=True) == [None, 4]
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "between", "wanted"), [(6, 6, tf.abs, None), (6, 6, None, 6), (6, 4, None, 4), (4, 6, None, None)]
+)
+def test_a_size_that_is_clamped_to_one_value_is_known(low, high, between, wanted):
+    def build():
+        size = tf.maximum(low, tf.size(placeholder("x", [None])))
+        return tf.fill([tf.minimum(high, -between(size) if between else size)], 0)
+
+    assert shape_of(build) == [wanted]
+
+
 def test_a_default_is_not_a_known_value():
     assert shape_of(lambda: tf.zeros(tf.compat.v1.placeholder_with_default([2, 2], [2]))) == [None, None]
 

@@ -19,7 +19,15 @@ CASES = [
         for op in [*RESIZES, "ResizeArea"]
         for x in (ints(1, 3, 5, 1, dtype="uint8", low=0, high=255), floats(1, 3, 4, 2, dtype="float16"), IMAGES[:0])
     ),
-    *(case("ResizeBilinearGrad", floats(2, 9, 4, 3), IMAGES, **grid) for grid in GRIDS),
+    *(
+        case(f"Resize{how}Grad", floats(2, 9, 4, 3), IMAGES, **grid)
+        for how in ("Bilinear", "Bicubic")
+        for grid in GRIDS
+    ),
+    *(
+        case("ScaleAndTranslateGrad", floats(2, 9, 4, 3), IMAGES, [1.7, 0.4], [0.6, -0.3], kernel_type=name)
+        for name in FILTERS
+    ),
     case("ResizeBilinearGrad", floats(1, 2, 2, 1), floats(1, 3, 3, 1, dtype="float64")),
     *(
         case("ScaleAndTranslate", IMAGES, [9, 4], [1.7, 0.4], [0.6, -0.3], kernel_type=name, antialias=antialias)

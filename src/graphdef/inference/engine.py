@@ -193,9 +193,8 @@ class Facts:
         if back_edges:
             if self._inferrer.like_importer or not known:
                 known = [Fact(dtype=dtype.base)]
-            known[0] = Fact(
-                known[0].shape, handle=known[0].handle, dtype=dtype.base
-            )  # a loop variable has no one value
+            first = known[0]  # a loop variable has no one value
+            known[0] = first.outline() if dtype.is_handle else Fact(first.shape, handle=first.handle, dtype=dtype.base)
             known += (self._of_node[node.id] or ())[:1]
         joined = known[0]
         for fact in known[1:]:

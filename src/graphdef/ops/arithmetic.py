@@ -20,7 +20,18 @@ from graphdef.ops._slopes import (
     where_else_zero,
 )
 from graphdef.ops._terms import Term, log1p, terms
-from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, no_gradient, onnx, shape
+from graphdef.rules import (
+    Fact,
+    GradientContext,
+    OnnxContext,
+    ShapeContext,
+    Value,
+    gradient,
+    kernel,
+    no_gradient,
+    onnx,
+    shape,
+)
 from graphdef.rules.dims import broadcast, require, same_shape
 from graphdef.rules.facts import UnknownInt
 from graphdef.rules.lowering import supported
@@ -28,7 +39,7 @@ from graphdef.shapes import Shape
 from graphdef.tensors import Array
 
 
-@shape("Add", "AddV2", "Sub", "Mul", "MulNoNan", "Pow", "Maximum", "Minimum", "SquaredDifference")
+@shape("Add", "AddV2", "Sub", "Mul", "MulNoNan", "Pow", "SquaredDifference")
 @shape("Div", "RealDiv", "DivNoNan", "FloorDiv", "TruncateDiv", "Mod", "FloorMod", "TruncateMod")
 @shape("Xlogy", "Xlog1py", "Xdivy", "Atan2", "NextAfter", "Complex", "Polygamma")
 def binary_shape(x: Fact, y: Fact) -> Shape:
@@ -218,6 +229,30 @@ def power_gradient(x: Output, y: Output, *, ctx: GradientContext) -> tuple[Outpu
     refuse_complex(ctx)
     logarithm = ctx.add("Log", ctx.add("SelectV2", x > 0, x, ctx.constant(1, x.dtype)))
     return to_operands(ctx, ctx.grad * y * x ** (y - 1), ctx.grad * ctx.output * logarithm)
+
+
+class _AtLeast(Fact):
+    """An integer scalar with a lower bound. `bincount` states its size as `min(n, max(n, x))`."""
+
+    __slots__ = ("bound",)
+
+    def __init__(self, bound: int) -> None:
+        super().__init__(Shape(()))
+        self.bound = bound
+
+    def alike(self) -> Shape:
+        return self.shape
+
+
+@shape("Maximum", "Minimum")
+def extreme_shape(x: Fact, y: Fact, *, ctx: ShapeContext) -> Fact | Shape:
+    known, other = (x, y) if x.has_value else (y, x)
+    if x.rank == y.rank == 0 and x.dtype.is_integer and not other.has_value and (limit := known.scalar()) is not None:
+        if ctx.node.op == "Maximum":
+            return _AtLeast(limit)
+        if isinstance(other, _AtLeast) and other.bound >= limit:
+            return Fact.of_ints(limit, x.dtype)
+    return broadcast(x.shape, y.shape)
 
 
 @kernel("Maximum", widens=True)

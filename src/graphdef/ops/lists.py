@@ -15,10 +15,11 @@ from graphdef.dtypes import DType
 from graphdef.ir.output import Output
 from graphdef.ops import _onnx_lists as sequences
 from graphdef.ops._layout import count_of, folded, joined, row_sizes, to_last_writers
+from graphdef.ops._list_facts import ListFact, after_writing, known_length, read_shape
 from graphdef.ops._state import held, rows_of, scalar_int, split_rows, zeros
 from graphdef.ops._tensor_list import TensorList, as_list, spelled_shape
-from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
-from graphdef.rules.dims import require, same_shape
+from graphdef.rules import Fact, GradientContext, OnnxContext, ShapeContext, Value, gradient, kernel, onnx, shape
+from graphdef.rules.dims import require, same_shape, total
 from graphdef.rules.values import Handle
 from graphdef.shapes import SCALAR, UNKNOWN, Shape
 from graphdef.tensors import Array
@@ -38,10 +39,6 @@ def _also_holding(handle: Fact, element: Shape = UNKNOWN) -> Fact:
     return Fact(SCALAR, handle=(content, *(handle.handle or ())[1:]))
 
 
-def _element_shape(handle: Fact, requested: Fact) -> Shape:
-    return handle.content.merge(requested.as_shape())
-
-
 def _length(ctx: GradientContext, handle: Output) -> Output:
     return ctx.add("TensorListLength", handle)
 
@@ -57,8 +54,9 @@ def _blank_like(ctx: GradientContext, handle: Output, dtype: DType) -> Output:
 
 
 @shape("EmptyTensorList", "TensorListReserve")
-def new_list_shape(element_shape: Fact, length: Fact) -> Fact:
-    return _list_of(element_shape.as_shape())
+def new_list_shape(element_shape: Fact, length: Fact, *, ctx: ShapeContext) -> Fact:
+    count = length.scalar() if ctx.node.op == "TensorListReserve" else 0
+    return ListFact(_list_of(element_shape.as_shape()), count, None if element_shape.has_value else UNKNOWN)
 
 
 @kernel("EmptyTensorList")
@@ -83,7 +81,7 @@ def reserve_onnx(element_shape: Value, length: Value, *, element_dtype: DType, c
 
 @shape("TensorListFromTensor")
 def from_tensor_shape(tensor: Fact, element_shape: Fact) -> Fact:
-    return _list_of(element_shape.as_shape(), tensor.with_rank_at_least(1)[1:])
+    return ListFact(_list_of(element_shape.as_shape(), tensor.with_rank_at_least(1)[1:]), tensor.shape[0])
 
 
 @kernel("TensorListFromTensor")
@@ -169,7 +167,8 @@ def scatter_gradient(tensor: Output, indices: Output, *how: Output, ctx: Gradien
 @shape("TensorListScatterIntoExistingList")
 def scatter_into_shape(handle: Fact, tensor: Fact, indices: Fact) -> Fact:
     indices.with_rank(1)
-    return _also_holding(handle, tensor.with_rank_at_least(1)[1:])
+    row = tensor.with_rank_at_least(1)[1:]
+    return after_writing(handle, _also_holding(handle, row), None, row)
 
 
 @kernel("TensorListScatterIntoExistingList")
@@ -198,7 +197,7 @@ def scatter_into_gradient(
 
 @shape("TensorListPushBack")
 def push_back_shape(handle: Fact, element: Fact) -> Fact:
-    return _also_holding(handle, element.shape)
+    return after_writing(handle, _also_holding(handle, element.shape), total(known_length(handle), 1), element.shape)
 
 
 @kernel("TensorListPushBack")
@@ -258,8 +257,9 @@ def pop_back_gradient(handle: Output, element_shape: Output, *, element_dtype: D
 
 
 @shape("TensorListSetItem")
-def set_item_shape(handle: Fact, index: Fact, element: Fact) -> Fact:
-    return _also_holding(handle, element.shape)
+def set_item_shape(handle: Fact, index: Fact, element: Fact, *, resize_if_index_out_of_bounds: bool) -> Fact:
+    length = None if resize_if_index_out_of_bounds else known_length(handle)
+    return after_writing(handle, _also_holding(handle, element.shape), length, element.shape)
 
 
 @kernel("TensorListSetItem")
@@ -310,7 +310,7 @@ def set_item_gradient(
 @shape("TensorListResize")
 def resize_shape(handle: Fact, length: Fact) -> Fact:
     length.with_rank(0)
-    return _also_holding(handle)
+    return after_writing(handle, _also_holding(handle), length.scalar(), None)
 
 
 @kernel("TensorListResize")
@@ -379,7 +379,7 @@ def element_shape_of(handle: Handle) -> int | list[int]:
 
 @shape("TensorListGetItem")
 def get_item_shape(handle: Fact, index: Fact, element_shape: Fact) -> Shape:
-    return _element_shape(handle, element_shape)
+    return read_shape(handle, element_shape)
 
 
 @kernel("TensorListGetItem")
@@ -405,7 +405,7 @@ def get_item_gradient(
 
 @shape("TensorListStack")
 def stack_shape(handle: Fact, element_shape: Fact, *, num_elements: int) -> Shape:
-    return Shape([num_elements]) + _element_shape(handle, element_shape)
+    return Shape([known_length(handle) if num_elements == -1 else num_elements]) + read_shape(handle, element_shape)
 
 
 @kernel("TensorListStack")
@@ -430,7 +430,7 @@ def stack_gradient(handle: Output, element_shape: Output, *, ctx: GradientContex
 @shape("TensorListGather")
 def gather_shape(handle: Fact, indices: Fact, element_shape: Fact) -> Shape:
     count = indices.shape[0] if indices.rank == 1 else indices.shape.num_elements
-    return Shape([count]) + _element_shape(handle, element_shape)
+    return Shape([count]) + read_shape(handle, element_shape)
 
 
 @kernel("TensorListGather")

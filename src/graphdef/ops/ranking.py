@@ -6,6 +6,7 @@ import numpy as np
 
 from graphdef import dtypes
 from graphdef.ir.output import Output
+from graphdef.ops._onnx_rows import filled
 from graphdef.ops._slopes import (
     cast_like,
     share_among_ties,
@@ -236,6 +237,29 @@ def dense_bincount(x: Array, size: Array, weights: Array, *, binary_output: bool
     else:
         np.add.at(bins, places, np.atleast_2d(weights)[is_counted] if weights.size else 1)
     return bins.reshape(*x.shape[:-1], count)
+
+
+@onnx("Bincount", "DenseBincount")
+def bincount_onnx(x: Value, size: Value, weights: Value, *, binary_output: bool = False, ctx: OnnxContext) -> Value:
+    """Values past the last bin go to a spare one, which is then cut off."""
+    is_batch = ctx.node.op == "DenseBincount" and x.rank == 2
+    count, values = ctx.op("Reshape", ctx.cast(size, dtypes.int64), [1]), ctx.cast(x, dtypes.int64)
+    rows = values if is_batch else ctx.op("Reshape", values, [1, -1])
+    sizes, kind = ctx.op("Shape", rows), weights.dtype
+    if binary_output or 0 in (weights.shape.dims or ()):
+        updates = filled(ctx, sizes, kind, 1)
+    else:  # the ones are reached only if there turn out to be no weights
+        padded = ctx.op("Concat", ctx.op("Reshape", weights, [-1]), filled(ctx, _flat_size(ctx, rows), kind, 1), axis=0)
+        updates = ctx.op("Reshape", ctx.op("Slice", padded, [0], _flat_size(ctx, rows)), sizes, allowzero=1)
+    bins = filled(ctx, ctx.op("Concat", ctx.op("Shape", rows, end=1), ctx.op("Add", count, 1), axis=0), kind)
+    places = ctx.op("Where", ctx.op("Less", rows, count), rows, count)
+    bins = ctx.op("ScatterElements", bins, places, updates, axis=1, reduction="max" if binary_output else "add")
+    bins = ctx.op("Slice", bins, [0], count, [1])
+    return bins if is_batch else ctx.op("Squeeze", bins, [0])
+
+
+def _flat_size(ctx: OnnxContext, x: Value) -> Value:
+    return ctx.op("Reshape", ctx.op("Size", x), [1])
 
 
 @gradient("Bincount", "DenseBincount")

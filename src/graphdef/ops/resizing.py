@@ -6,7 +6,7 @@ Positions are worked out in float32, as TensorFlow does: at a pixel's border the
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from graphdef.ops._rounding import round_half_away
 from graphdef.ops._rounding_onnx import rounded_half_away
 from graphdef.rules import Fact, GradientContext, OnnxContext, Value, gradient, kernel, onnx, shape
 from graphdef.rules.dims import require, same
-from graphdef.rules.lowering import channels_first, channels_last
+from graphdef.rules.lowering import channels_first, channels_last, supported
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
 
@@ -62,6 +62,26 @@ def _scattered(grads: Array, indices: Array, axis: int, size: int) -> Array:
     return total
 
 
+def _resample_grad(grads: Array, images: Array, taps: list[Taps]) -> Array:
+    for axis, (indices, weights) in zip(_AXES, taps):
+        old = images.shape[axis]
+        places = np.clip(indices, 0, old - 1).astype(np.intp)
+        grads = reduce(np.add, (_scattered(grads * _along(w, axis), i, axis, old) for i, w in zip(places, weights)))
+    return grads
+
+
+def _resample_onnx(images: Value, taps: list[Taps], ctx: OnnxContext) -> Value:
+    """ONNX's Resize has other filters, so the taps are written out."""
+    (stored,), order = ctx.aligned([ctx.cast(images, dtypes.float32)])
+    for axis, (indices, weights) in zip(_AXES, taps):
+        along = order[axis] if order else axis
+        places = np.clip(indices, 0, (images.shape[axis] or 0) - 1).astype(np.int64)
+        shares = weights.astype(np.float32).reshape(*weights.shape, *[1] * (3 - along))
+        terms = ctx.op("Mul", ctx.op("Gather", stored, places, axis=along), shares)
+        stored = ctx.op("ReduceSum", terms, [along], keepdims=False)
+    return ctx.restored(stored, order)
+
+
 @shape("ResizeBilinear", "ResizeNearestNeighbor", "ResizeBicubic", "ResizeArea", "ResizeNearestNeighborGrad")
 def resize_shape(images: Fact, size: Fact) -> Shape:
     return resized(images, size)
@@ -93,6 +113,12 @@ def _sides(images: Value, ctx: OnnxContext) -> list[tuple[int, int]]:
     return [(images.shape[axis] or 0, ctx.result_shape()[axis] or 0) for axis in _AXES]
 
 
+def _known_sides(images: Value, ctx: OnnxContext) -> list[tuple[int, int]]:
+    sides = _sides(images, ctx)
+    supported(all(map(all, sides)), "the old and the new height and width must be known; --input-shape may settle them")
+    return sides
+
+
 def _whole_factors(sides: list[tuple[int, int]]) -> Array | None:
     """ONNX's scales, if they are exact. ONNX Runtime has its fastest code for those."""
     if not all(old and new and new % old == 0 for old, new in sides):
@@ -114,8 +140,8 @@ def resize_bilinear_onnx(
     return ctx.transposed(y, channels_last(4))
 
 
-@shape("ResizeBilinearGrad")
-def resize_bilinear_grad_shape(grads: Fact, images: Fact) -> Shape:
+@shape("ResizeBilinearGrad", "ResizeBicubicGrad", "ScaleAndTranslateGrad")
+def resize_grad_shape(grads: Fact, images: Fact, *how: Fact) -> Shape:
     batch, height, width, channels = images.with_rank(4)
     return Shape([same(batch, grads.with_rank(4)[0]), height, width, same(channels, grads.shape[3])])
 
@@ -211,6 +237,20 @@ def resize_bicubic(images: Array, size: Array, *, align_corners: bool, half_pixe
     return _resample(images, [_cubic_taps(old, new, align_corners, half_pixel_centers) for old, new in sizes])
 
 
+@onnx("ResizeBicubic")
+def resize_bicubic_onnx(
+    images: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool, ctx: OnnxContext
+) -> Value:
+    taps = [_cubic_taps(old, new, align_corners, half_pixel_centers) for old, new in _known_sides(images, ctx)]
+    return _resample_onnx(images, taps, ctx)
+
+
+@kernel("ResizeBicubicGrad", expands=True)
+def resize_bicubic_grad(grads: Array, images: Array, *, align_corners: bool, half_pixel_centers: bool) -> Array:
+    taps = [_cubic_taps(images.shape[axis], grads.shape[axis], align_corners, half_pixel_centers) for axis in _AXES]
+    return _resample_grad(grads, images, taps)
+
+
 def _area_taps(old: int, new: int, align_corners: bool) -> Taps:
     scale = _scale(old, new, align_corners)
     borders = np.arange(new + 1, dtype=np.float32) * scale
@@ -225,6 +265,11 @@ def _area_taps(old: int, new: int, align_corners: bool) -> Taps:
 def resize_area(images: Array, size: Array, *, align_corners: bool) -> Array:
     sizes = zip(images.shape[1:3], size.tolist())
     return _resample(images, [_area_taps(old, new, align_corners) for old, new in sizes])
+
+
+@onnx("ResizeArea")
+def resize_area_onnx(images: Value, size: Value, *, align_corners: bool, ctx: OnnxContext) -> Value:
+    return _resample_onnx(images, [_area_taps(old, new, align_corners) for old, new in _known_sides(images, ctx)], ctx)
 
 
 def _lanczos(radius: int, x: Array) -> Array:
@@ -264,17 +309,39 @@ def scale_and_translate_shape(images: Fact, size: Fact, scale: Fact, translation
     return resized(images, size)
 
 
-@kernel("ScaleAndTranslate", expands=True)
-def scale_and_translate(
-    images: Array, size: Array, scale: Array, translation: Array, *, kernel_type: str, antialias: bool
-) -> Array:
+def _scaling_taps(
+    sides: list[tuple[int, int]], scale: Array, translation: Array, kernel_type: str, antialias: bool
+) -> list[Taps]:
     name = kernel_type.lower()
     require(name in _FILTERS, f"kernel_type must be one of {', '.join(_FILTERS)}")
     require(scale.shape == translation.shape == (2,), "the scale and the translation must each have two elements")
     require((scale > 0).all() and np.isfinite([scale, translation]).all(), "the scale must be positive and finite")
-    require(all(images.shape[1:3]), "the images must have a height and a width")
-    sides = zip(images.shape[1:3], size.tolist(), scale, translation)
-    return _resample(images, [_filter_taps(old, new, by, shift, name, antialias) for old, new, by, shift in sides])
+    require(all(map(all, sides)), "the images must have a height and a width")
+    return [_filter_taps(*side, by, shift, name, antialias) for side, by, shift in zip(sides, scale, translation)]
+
+
+@kernel("ScaleAndTranslate", expands=True)
+def scale_and_translate(
+    images: Array, size: Array, scale: Array, translation: Array, *, kernel_type: str, antialias: bool
+) -> Array:
+    sides = list(zip(images.shape[1:3], size.tolist()))
+    return _resample(images, _scaling_taps(sides, scale, translation, kernel_type, antialias))
+
+
+@onnx("ScaleAndTranslate")
+def scale_and_translate_onnx(
+    images: Value, size: Value, scale: Value, translation: Value, *, kernel_type: str, antialias: bool, ctx: OnnxContext
+) -> Value:
+    sides, by, shift = _known_sides(images, ctx), scale.known("the scale"), translation.known("the translation")
+    return _resample_onnx(images, _scaling_taps(sides, by, shift, kernel_type, antialias), ctx)
+
+
+@kernel("ScaleAndTranslateGrad", expands=True)
+def scale_and_translate_grad(
+    grads: Array, images: Array, scale: Array, translation: Array, *, kernel_type: str, antialias: bool
+) -> Array:
+    sides = list(zip(images.shape[1:3], grads.shape[1:3]))
+    return _resample_grad(grads, images, _scaling_taps(sides, scale, translation, kernel_type, antialias))
 
 
 # Gradient rules
@@ -291,11 +358,33 @@ def resize_bilinear_gradient(images: Output, size: Output, *, ctx: GradientConte
     return ctx.add("ResizeBilinearGrad", ctx.grad, images, **ctx.settings(*_GRID))
 
 
+def _through_float32(op: str, images: Output, ctx: GradientContext, *how: Output) -> Output:
+    """These gradient ops lack most types."""
+    settings = ctx.settings(*_GRID, "kernel_type", "antialias")
+    if images.dtype.base is dtypes.float32:
+        return ctx.add(op, ctx.grad, images, *how, **settings)
+    grad = ctx.add(op, ctx.grad, ctx.add("Cast", images, DstT=dtypes.float32), *how, **settings)
+    return ctx.add("Cast", grad, DstT=images.dtype.base)
+
+
+@gradient("ResizeBicubic")
+def resize_bicubic_gradient(images: Output, size: Output, *, ctx: GradientContext) -> Output:
+    return _through_float32("ResizeBicubicGrad", images, ctx)
+
+
+@gradient("ScaleAndTranslate")
+def scale_and_translate_gradient(
+    images: Output, size: Output, scale: Output, translation: Output, *, ctx: GradientContext
+) -> Output:
+    """As in TensorFlow, none reaches the scale or the translation."""
+    return _through_float32("ScaleAndTranslateGrad", images, ctx, scale, translation)
+
+
 @gradient("ResizeNearestNeighbor")
 def resize_nearest_gradient(images: Output, size: Output, *, ctx: GradientContext) -> Output:
     return ctx.add("ResizeNearestNeighborGrad", ctx.grad, _height_and_width(images, ctx), **ctx.settings(*_GRID))
 
 
-@gradient("ResizeBilinearGrad", "ResizeNearestNeighborGrad")
+@gradient("ResizeBilinearGrad", "ResizeBicubicGrad", "ResizeNearestNeighborGrad")
 def resize_grad_gradient(grads: Output, original: Output, *, ctx: GradientContext) -> Output:
     return ctx.add(ctx.node.op.removesuffix("Grad"), ctx.grad, _height_and_width(grads, ctx), **ctx.settings(*_GRID))
