@@ -92,15 +92,20 @@ def chain_of_reshapes(patch: Patch, inner: Node) -> Output | None:
     sizes = patch.shape(patch.node.output()).dims
     if sizes is None or sizes.count(None) > 1 or 0 in sizes:
         return None
-    return patch.add("Reshape", inner.inputs[0], patch.constant([size or -1 for size in sizes]))
+    target = patch.constant([size or -1 for size in sizes] or np.zeros(0, np.int32))
+    return patch.add("Reshape", inner.inputs[0], target)
 
 
 @rule(op("Transpose", op("Transpose", "x", const("first")), const("second")))
 def transpose_of_transpose(patch: Patch, x: Output, first: Array, second: Array) -> Output | None:
-    if first.shape != second.shape or sorted(second % max(second.size, 1)) != list(range(second.size)):
+    if first.shape != second.shape or not (_is_permutation(first) and _is_permutation(second)):
         return None
     order = first[second]
     return x if _is_identity(order) else patch.like(patch.node, x, patch.constant(order))
+
+
+def _is_permutation(order: Array) -> bool:
+    return order.ndim == 1 and _is_identity(np.sort(np.where(order < 0, order + order.size, order)))
 
 
 def _is_identity(order: Array) -> bool:

@@ -51,7 +51,7 @@ def drop_dead_writes(part: Part) -> None:
     graph = part.graph
     if Effect.WRITES in Effects(graph.library).of_all(part.needed()):
         settle_defaults(part)
-        for _ in pipeline.run_passes(Workspace(graph, part.referenced()), _FINDING_DEAD_BRANCHES):
+        for _ in pipeline.run_passes(Workspace(graph, part.referenced(), part.tensors), _FINDING_DEAD_BRANCHES):
             pass
         part.prune()
 

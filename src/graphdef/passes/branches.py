@@ -104,6 +104,8 @@ def _dead_nodes(order: list[Node], taken: dict[Node, int]) -> set[Node] | None:
 
 
 def _narrow(space: Workspace, merge: Node, live: list[Edge], dead: set[Node]) -> None:
+    if space.needs_every_output(merge) and not space.graph.function:
+        _give_name_to_reader(merge)
     graph, tensors, index_uses = space.graph, [edge.tensor for edge in live], merge.output(1).uses
     for edge in merge.in_edges:
         if edge.is_control and edge.src in dead:
@@ -117,6 +119,15 @@ def _narrow(space: Workspace, merge: Node, live: list[Edge], dead: set[Node]) ->
     if index_uses:
         original = graph.add_op("GatherV2", [slots, merge.output(1), 0], name=graph.unique_name(f"{merge.name}/index"))
         merge.output(1).replace_uses(original.output())
+
+
+def _give_name_to_reader(merge: Node) -> None:
+    """Narrowing changes the index that a Merge gives, so its name goes to a node that can give the old one."""
+    graph, name = merge.graph, merge.name
+    graph.rename(merge, graph.unique_name(f"{name}/narrowed"))
+    reader = graph.add_op("IdentityN", [list(merge.outputs)], name=name, device=merge.device)
+    for old, new in zip(merge.outputs, reader.outputs):
+        old.replace_uses(new)
 
 
 def _pass_flags_inside(space: Workspace, node: Node) -> None:

@@ -139,7 +139,7 @@ def sink_through_reduction(patch: Patch, reduction: Node, x: Output, axes: Outpu
     result = patch.like(reduction, source, patch.constant(mapped))
     if reduction.attrs["keep_dims"]:
         return _transposed(patch, result, TO_NCHW)
-    left = [axis for axis in TO_NCHW if axis not in mapped]
+    left = [axis for axis in TO_NCHW if axis not in np.ravel(mapped)]
     return result if left == sorted(left) else None
 
 

@@ -40,8 +40,12 @@ def merge(
         (_port(head_ends.outputs, output, "first", "output"), _port(tail_ends.inputs, input, "second", "input"))
         for output, input in named or _obvious_connections(head_ends, tail_ends).items()
     ]
-    facts = Inferrer().infer(head.graph)
+    facts, sources = Inferrer().infer(head.graph), {input: output for output, input in pairs}
     for output, input in pairs:
+        if sources[input] is not output:
+            raise InvalidArgumentError(
+                f"{quoted(input.name)} cannot take both {quoted(output.name)} and {quoted(sources[input].name)}"
+            )
         if not facts.of(output).shape.is_compatible_with(declared_shape(input.node)):
             raise InvalidArgumentError(
                 f"{quoted(output.name)} has the shape {facts.of(output).shape}, "

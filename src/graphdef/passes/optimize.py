@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from graphdef.errors import GraphWarning, InvalidArgumentError, VerificationError, listed, quoted
 from graphdef.ir import kinds
 from graphdef.ir.attr_checks import OUTPUT_SHAPES
 from graphdef.ir.graph import Graph
+from graphdef.ir.names import parse_input
 from graphdef.ir.placeholders import declared_shape
 from graphdef.ir.problems import refuse_errors
 from graphdef.model.model import Model
 from graphdef.model.selection import TensorSpec
-from graphdef.passes import pipeline
+from graphdef.passes import pipeline, training
 from graphdef.passes.binding import bind as bind_inputs
 from graphdef.passes.binding import drop_dead_writes, settle_defaults
 from graphdef.passes.freeze import freeze_variables, inlined, name_after_keys
@@ -66,7 +68,8 @@ def optimize(
         found.verdict = baseline.compare(result)
         if found.verdict.mismatch:
             culprit = Job(model, choice, bind or {}, chosen).first_step_to_differ(baseline, job.removed_dropout)
-            raise VerificationError(f"The pass {quoted(culprit)} changed the results: {found.verdict.mismatch}")
+            hint = ". It changes rounding, which --exact rules out" if culprit == "fold-weights" else ""
+            raise VerificationError(f"The pass {quoted(culprit)} changed the results: {found.verdict.mismatch}{hint}")
         if report is None and not found.verdict.is_verified:
             warnings.warn(f"The optimised model is unverified: {found.verdict.reason}", GraphWarning, stacklevel=2)
 
@@ -93,6 +96,7 @@ class Job:
         self._model, self._choice, self._bound, self._passes = model, choice, bound, passes
         self._part = inlined(model, **choice)
         self._without_dropout: Model | None = None
+        self._dropouts = self._dropouts_at_first = 0
         self._bound_arrays: dict[str, Any] = {}
         self.graph = self._part.graph
 
@@ -106,18 +110,25 @@ class Job:
         freeze_variables(part, self._is_bounded)
         name_after_keys(part)
         yield "freeze"
-        draws = _count_draws(self.graph)
-        for each in pipeline.run_passes(self.workspace(), self._passes):
-            if each.name == "strip-training" and self._without_dropout is None and _count_draws(self.graph) < draws:
-                self._without_dropout = self.result()
+        space = self.workspace()
+        passes = [
+            replace(each, run=self._strip_training) if each.name == "strip-training" else each
+            for each in pipeline.safe_for(space, self._passes)
+        ]
+        for index, each in enumerate(pipeline.run_passes(space, passes)):
+            if not index and self._dropouts:
+                self._without_dropout, self._dropouts_at_first = self.result(), self._dropouts
             yield each.name
+
+    def _strip_training(self, space: Workspace) -> None:
+        self._dropouts += training.strip_training(space)
 
     @property
     def removed_dropout(self) -> bool:
         return self._without_dropout is not None
 
     def workspace(self) -> Workspace:
-        return Workspace(self.graph, self._part.referenced())
+        return Workspace(self.graph, self._part.referenced(), self._part.tensors)
 
     def result(self) -> Model:
         """The graph as it now is, in a model of its own."""
@@ -128,6 +139,11 @@ class Job:
 
     def baseline(self, feeds: Mapping[str, Any] | None) -> Baseline:
         """Removing dropout changes the results on purpose, so only what came after it can be checked."""
+        if self._dropouts > self._dropouts_at_first:
+            return Baseline(note="its dropout could only be removed after other passes had changed it")
+        if feeds is not None:
+            bound = {parse_input(name) for name in self._bound}
+            feeds = {key: value for key, value in feeds.items() if parse_input(key) not in bound}
         if self._without_dropout is None:
             return Baseline.of(self._model, self._choice, self._bound_arrays, self.result(), feeds)
         baseline = Baseline.of(self._without_dropout, {}, {}, self._without_dropout, feeds)
@@ -142,11 +158,6 @@ class Job:
                 if is_comparable and baseline.compare(self.result()).mismatch:
                     return step
         return "unknown: the mismatch did not happen again"
-
-
-def _count_draws(graph: Graph) -> int:
-    bodies = (graph, *Workspace(graph).bodies())
-    return sum("RandomUniform" in node.op for body in bodies for node in body.op_nodes())
 
 
 def _drop_recorded_shapes(graph: Graph) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from graphdef.errors import InvalidArgumentError, did_you_mean, listed, quoted
+from graphdef.errors import GraphWarning, InvalidArgumentError, did_you_mean, listed, quoted
 from graphdef.ir.effects import Effect
 from graphdef.ir.graph import Graph
 from graphdef.passes import algebra, compression, dilation, folding, layout, weight_folding
@@ -19,6 +20,7 @@ from graphdef.rewrite.patterns import Rule
 from graphdef.rewrite.workspace import Workspace
 
 _MAX_ROUNDS = 8
+_IN_PLACE = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate"})
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,15 @@ def choose(passes: Iterable[str] | None, skip: Iterable[str], also: Iterable[str
         raise InvalidArgumentError(f"There is no pass {quoted(name)}.{hint}")
     chosen = [each for name, each in PASSES.items() if name in wanted.union(also).difference(skip)]
     return [Pass(p.name, p.summary, p.exact_form) if exact and p.exact_form else p for p in chosen]
+
+
+def safe_for(top: Workspace, passes: Sequence[Pass]) -> list[Pass]:
+    """Rewrites take tensors for values. An op that overwrites its input makes every copy and every order matter."""
+    in_place = [node for graph in (top.graph, *top.bodies()) for node in graph.select(op=_IN_PLACE)]
+    unsafe = [each.name for each in passes if in_place and each.is_default and each.name != "prune"]
+    if unsafe:
+        warnings.warn(f"{in_place[0]} overwrites its input, so {listed(unsafe, 20)} did not run", GraphWarning, 4)
+    return [each for each in passes if each.name not in unsafe]
 
 
 def run_passes(top: Workspace, passes: Sequence[Pass]) -> Iterator[Pass]:

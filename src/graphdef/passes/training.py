@@ -67,11 +67,13 @@ def debugging(patch: Patch) -> Output:
     return patch.node.inputs[0]
 
 
-def strip_training(space: Workspace) -> None:
-    run_rules(space, [dropout, dropout_by_floor, debugging])
+def strip_training(space: Workspace) -> int:
+    """Returns how many dropouts it removed."""
+    fired = run_rules(space, [dropout, dropout_by_floor, debugging])
     for node in space.graph.select(op=("Assert", "PrintV2")):
         _silence(space, node)
     space.forget()
+    return fired[dropout.name] + fired[dropout_by_floor.name]
 
 
 def _silence(space: Workspace, check: Node) -> None:

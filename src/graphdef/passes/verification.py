@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from graphdef import dtypes
-from graphdef.errors import GraphError, UnsupportedError, quoted
+from graphdef.errors import GraphError, InvalidArgumentError, UnsupportedError, listed, quoted
 from graphdef.ir.effects import Effect, Effects
+from graphdef.ir.names import parse_input
 from graphdef.ir.output import Output
 from graphdef.model.model import Model
 from graphdef.model.selection import select
@@ -21,6 +22,8 @@ from graphdef.shapes import Shape
 from graphdef.tensors import Array
 
 TIME_LIMIT = 30.0
+_RETRIES = 12
+_RANDOM = "its results are random"
 _NO_FIT = "generated inputs do not fit it"
 
 Arrays = dict[str, Any]
@@ -46,6 +49,8 @@ class Baseline:
 
     cases: list[tuple[Arrays, Arrays]] = field(default_factory=list)
     note: str | None = None
+    draw_again: Callable[[Arrays], Arrays] | None = None
+    """Runs the original, if it has random ops."""
 
     @classmethod
     def of(
@@ -57,18 +62,25 @@ class Baseline:
         nodes = model.graph.ancestors(original.outputs.values())
         may_vary = Effect.RANDOM in Effects(model.graph.library).of_all(nodes)
 
+        def draw_again(given: Arrays) -> Arrays:
+            by_tensor = feeds_for(model, original, given | bound)
+            return dict(Session(model).run(dict(original.outputs), by_tensor, time_limit=TIME_LIMIT))
+
         def run(given: Arrays) -> Arrays:
             session, by_tensor = Session(model), feeds_for(model, original, given | bound)
             values = session.run(dict(original.outputs), by_tensor, time_limit=TIME_LIMIT)
             if may_vary and _differences(session.run(dict(original.outputs), by_tensor), values)[1]:
-                raise NoSample("its results are random")
+                raise NoSample(_RANDOM)
             if not any(map(_is_telling, values.values())):
                 raise NoSample("its results are all empty, infinite or NaN")
             return dict(values)
 
-        baseline = cls()
+        baseline = cls(draw_again=draw_again if may_vary else None)
+        if feeds is not None:
+            feeds = _by_key(model, original, feeds)
+            _refuse_other_than_inputs(result, feeds)
         try:
-            candidates = candidate_feeds(result, ends) if feeds is None else [_by_key(model, original, feeds)]
+            candidates = candidate_feeds(result, ends) if feeds is None else [feeds]
             for candidate in candidates:
                 if baseline._try(run, list(with_both_sides(candidate)), is_given=feeds is not None):
                     break
@@ -111,12 +123,32 @@ class Baseline:
         for given, wanted in self.cases:
             try:
                 error, mismatch = _differences(run(given), wanted)
+                if mismatch and self._is_chance(run, given, wanted):
+                    return Verdict(reason=_RANDOM)
             except GraphError as failure:
                 return Verdict(len(self.cases), mismatch=f"it no longer runs: {failure}")
             largest = max(largest, error)
             if mismatch:
                 return Verdict(len(self.cases), largest, mismatch)
         return Verdict(len(self.cases), largest, reason=self.note)
+
+    def _is_chance(self, run: Callable[[Arrays], Arrays], given: Arrays, wanted: Arrays) -> bool:
+        """A result with few possible values can repeat itself once, and so pass for a fixed one."""
+        return self.draw_again is not None and any(
+            _differences(self.draw_again(given), wanted)[1] or not _differences(run(given), wanted)[1]
+            for _ in range(_RETRIES)
+        )
+
+
+def _refuse_other_than_inputs(result: Model, feeds: Mapping[str, Any]) -> None:
+    """Any other tensor may be gone from the result, or hold something else."""
+    (ends,) = result.signatures.values()
+    for key in [key for key in feeds if key not in ends.inputs]:
+        node = result.graph.find(parse_input(key)[0])
+        if node is None or node.op != "PlaceholderWithDefault":
+            raise InvalidArgumentError(
+                f"Cannot verify with a value for {quoted(key)}: the inputs of the result are {listed(ends.inputs)}"
+            )
 
 
 def _by_key(model: Model, ends: Any, feeds: Mapping[str, Any]) -> Arrays:

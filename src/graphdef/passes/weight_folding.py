@@ -66,8 +66,13 @@ def _weight_axes(layer: Node, weights: Array) -> tuple[int, ...] | None:
 
 def _channels(patch: Patch, layer: Node, step: Node | None, count: int) -> _Channels | None:
     is_first = str(layer.attrs.get("data_format", "")).startswith("NC")
+    made = patch.shape(layer.output())
+    if made.rank and made[1 if is_first else -1] not in (None, count):
+        return None  # in a grouped transposed convolution, one slice of the weights serves several channels
     if step is None:
-        return _Channels(patch.shape(layer.output()).rank, is_first, count)
+        return _Channels(made.rank, is_first, count)
+    if step.op == "BatchToSpaceND" and (patch.shape(step.inputs[1]).num_elements or np.inf) >= (made.rank or 0) - 1:
+        return None  # its blocks may reach the last axis
     shape = patch.shape(step.output())
     return _Channels(shape.rank, False, count) if not is_first and shape.rank and shape[-1] == count else None
 

@@ -99,7 +99,8 @@ class Patch:
         replacements = {old: self._as_tensor(new, old) for old, new in zip(node.outputs, items) if new is not None}
         is_named = self._space.is_protected(node)
         used = {edge.src_output for edge in node.out_edges if not edge.is_control}
-        if not replacements or not all(t in replacements for t in node.outputs if is_named or t.index in used):
+        needs_all = self._space.needs_every_output(node) or (is_named and [t.index for t in replacements] != [0])
+        if not replacements or not all(t in replacements for t in node.outputs if needs_all or t.index in used):
             return None
         if any(new.node is node for new in replacements.values()) or self._reads_a_variable():
             return None

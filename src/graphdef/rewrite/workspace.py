@@ -16,12 +16,16 @@ from graphdef.rewrite.conditions import Conditions
 
 
 class Workspace:
-    """Protected nodes keep their names and their values, and nothing is assumed about what they hold."""
+    """Protected nodes keep their names and their values, and nothing is assumed about what they hold.
 
-    def __init__(self, graph: Graph, protected: Iterable[Node] = ()) -> None:
+    `fetched` says which of their outputs matter, if that is known.
+    """
+
+    def __init__(self, graph: Graph, protected: Iterable[Node] = (), fetched: Iterable[Output] | None = None) -> None:
         self.graph = graph
         self.effects = Effects(graph.library)
         self._protected = {node.name for node in protected}
+        self._later_outputs_of = self._protected if fetched is None else {t.node.name for t in fetched if t.index}
         if graph.function:
             self._protected.update(node.name for node in graph.function.control_results.values())
 
@@ -51,6 +55,10 @@ class Workspace:
 
     def is_protected(self, node: Node) -> bool:
         return node._name in self._protected or node._op in (kinds.ARGUMENT, kinds.RESULT)
+
+    def needs_every_output(self, node: Node) -> bool:
+        """Whether it is protected for more than its first output."""
+        return node._name in self._later_outputs_of
 
     def is_pure(self, node: Node) -> bool:
         """Whether its outputs depend on nothing but the values of its inputs."""
