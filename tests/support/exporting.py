@@ -1,25 +1,14 @@
 """Building and exporting TensorFlow 1 models."""
 
-import contextlib
-
 import tensorflow as tf
 
-from support import reference
+from support import reference, tf1
 
 v1 = tf.compat.v1
 
 
-@contextlib.contextmanager
 def building(functional=True):
-    """A new default graph. Unless `functional`, its conds and loops are made of Switch and Merge nodes."""
-    was_functional = v1.control_flow_v2_enabled()
-    (v1.enable_control_flow_v2 if functional else v1.disable_control_flow_v2)()
-    try:
-        with tf.Graph().as_default() as graph:
-            v1.set_random_seed(0)
-            yield graph
-    finally:
-        (v1.enable_control_flow_v2 if was_functional else v1.disable_control_flow_v2)()
+    return tf1.building(functional)
 
 
 def export(folder, inputs, outputs, *, init=None):

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from support import reference
+from support import loaders, reference
 from support.reference import v1
 
 X = np.float32([[1, 2]])
@@ -93,18 +93,12 @@ def training(folder, _):
         v1.enable_control_flow_v2()
 
 
-def by_session(folder, feeds, signature="serving_default", tags=("serve",)):
-    with tf.Graph().as_default() as graph, reference.session(graph) as session:
-        found = v1.saved_model.load(session, list(tags), str(folder)).signature_def[signature]
-        fetches = {key: info.name for key, info in found.outputs.items()}
-        results = session.run(fetches, {found.inputs[key].name: value for key, value in feeds.items()})
-    return {key: value.tolist() for key, value in results.items()}
+def by_session(*arguments, **choice):
+    return {key: value.tolist() for key, value in loaders.run_in_session(*arguments, **choice).items()}
 
 
-def by_objects(folder, feeds, signature="serving_default", tags=("serve",)):
-    loaded = tf.saved_model.load(str(folder), list(tags))
-    results = loaded.signatures[signature](**{key: tf.constant(value) for key, value in feeds.items()})
-    return {key: value.numpy().tolist() for key, value in results.items()}
+def by_objects(*arguments, **choice):
+    return {key: value.tolist() for key, value in loaders.run_as_object(*arguments, **choice).items()}
 
 
 def by_both(folder, feeds=None, **choice):

@@ -15,14 +15,14 @@ def run_graph(model, feeds, graph=None):
         return _run(session, signature, feeds)
 
 
-def run_in_session(folder, feeds, signature="serving_default"):
+def run_in_session(folder, feeds, signature="serving_default", tags=("serve",)):
     with tf.Graph().as_default() as graph, reference.session(graph) as session:
-        meta = v1.saved_model.load(session, ["serve"], str(folder))
+        meta = v1.saved_model.load(session, list(tags), str(folder))
         return _run(session, meta.signature_def[signature], feeds)
 
 
-def run_as_object(folder, feeds, signature="serving_default"):
-    loaded = tf.saved_model.load(str(folder))
+def run_as_object(folder, feeds, signature="serving_default", tags=("serve",)):
+    loaded = tf.saved_model.load(str(folder), list(tags))
     results = loaded.signatures[signature](**{key: tf.constant(value) for key, value in feeds.items()})
     return {key: value.numpy() for key, value in results.items()}
 

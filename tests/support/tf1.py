@@ -14,6 +14,7 @@ def building(functional=False):
     (v1.enable_control_flow_v2 if functional else v1.disable_control_flow_v2)()
     try:
         with tf.Graph().as_default() as graph:
+            v1.set_random_seed(0)
             yield graph
     finally:
         v1.enable_control_flow_v2()
