@@ -44,3 +44,15 @@ def test_distribution_and_seeding(build):
     assert (run(second, seeded) == got).all()
     assert (run(first, seeded) != got).any()
     assert (run(first, unseeded) != run(second, unseeded)).any()
+
+
+@pytest.mark.parametrize("state", [[1, 2, 3], [-5, -1, 7]])
+def test_a_generator_gives_its_state_and_moves_on(state):
+    def steps():
+        handle = raw.VarHandleOp(dtype=tf.int64, shape=[3], shared_name="state")
+        yield raw.AssignVariableOp(resource=handle, value=np.int64(state))
+        for algorithm, count in [(1, 5), (3, 2**60 + 1), (1, 0)]:
+            yield raw.RngReadAndSkip(resource=handle, alg=algorithm, delta=np.uint64(count))
+        yield refused(raw.RngReadAndSkip(resource=handle, alg=9, delta=np.uint64(1)))
+
+    check_steps(steps)

@@ -123,6 +123,14 @@ def resampling(L, is_new):
     return {how: L.UpSampling2D(2, interpolation=how) for how in kinds}
 
 
+def channels_first(L, is_new):
+    layout = {"data_format": "channels_first"}
+    made = {"UpSampling": L.UpSampling2D(interpolation="bilinear", **layout), "Flatten": L.Flatten(**layout)}
+    if is_new:  # TensorFlow's CPU kernels cannot run those of tf_keras
+        made |= {"Conv": L.Conv2D(2, 2, **layout), "AveragePooling": L.AveragePooling2D(2, **layout)}
+    return made
+
+
 def attention(L, is_new):
     def block(x):
         h = norm(x + heads(x, x, attention_mask=(x[:, None, :, 0] > -1), use_causal_mask=True))
@@ -207,6 +215,7 @@ GROUPS = {
     "3d": Group(windows(3), floats(2, 3, 4, 3, 4)),
     "images": Group(images, floats(2, 5, 4, 3)),
     "resampling": Group(resampling, floats(2, 5, 4, 3)),
+    "channels_first": Group(channels_first, floats(2, 3, 4, 4)),
     "attention": Group(attention, floats(2, 3, 4), (0, 1)),
     "recurrent": Group(recurrent, floats(2, 3, 4)),
     "masked_recurrent": Group(masked_recurrent, IDS.astype(np.int32), (0, 1)),

@@ -12,10 +12,12 @@ import numpy as np
 from graphdef import dtypes
 from graphdef.dtypes import DType
 from graphdef.ops._philox import BLOCKS_RESERVED, Philox, draw, spelled
-from graphdef.ops._state import require_scalars, scalar_int
+from graphdef.ops._state import held, require_scalars, scalar_int
+from graphdef.ops.stateless_random import require_philox
 from graphdef.rules import Fact, KernelContext, OnnxContext, Value, kernel, onnx, shape
 from graphdef.rules.dims import broadcast, require
 from graphdef.rules.lowering import supported
+from graphdef.rules.values import Handle, Variable
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
 
@@ -136,3 +138,24 @@ def gamma_grad_shape(alpha: Fact, sample: Fact) -> Shape:
 @kernel("RandomPoisson", "RandomPoissonV2", ignores=_SEEDS, expands=True)
 def poisson(sizes: Array, rate: Array, *, ctx: KernelContext) -> Array:
     return _generator(ctx).poisson(rate.astype(np.float64), (*spelled(sizes), *rate.shape))
+
+
+@shape("RngReadAndSkip")
+def read_and_skip_shape(resource: Fact, algorithm: Fact, count: Fact) -> Shape:
+    require_scalars(algorithm, count)
+    return Shape([3])
+
+
+@kernel("RngReadAndSkip")
+def read_and_skip(resource: Handle, algorithm: Array, count: Array) -> Array:
+    """The state of a `tf.random.Generator` is the two halves of a counter, then a key."""
+    require_philox(algorithm)
+    variable, step = held(resource, Variable), scalar_int(count, "the count") * BLOCKS_RESERVED % 2**64
+    with variable.lock:
+        old = variable.read()
+        require(old.dtype == np.int64 and old.ndim == 1 and len(old) >= 3, "the state must be three or more int64s")
+        words = old.astype(np.uint64)
+        carry, words[0] = divmod(int(words[0]) + step, 2**64)
+        words[1] = (int(words[1]) + carry) % 2**64
+        variable.assign(words.astype(np.int64))
+    return old[:3]

@@ -36,9 +36,13 @@ def _from_seed(seed: Array) -> Philox:
     return Philox(_joined(words[:2], 32), _joined(words[2:], 32) << 64)
 
 
-def _from_key(key: Array, counter: Array, algorithm: Array) -> Philox:
+def require_philox(algorithm: Array) -> None:
     if scalar_int(algorithm, "the algorithm") not in (_PHILOX, _AUTOMATIC):
         raise UnsupportedError(f"the algorithm {int(algorithm)} is not implemented; Philox is")
+
+
+def _from_key(key: Array, counter: Array, algorithm: Array) -> Philox:
+    require_philox(algorithm)
     require(key.shape == (1,), "the key must have shape [1]")
     require(counter.ndim == 1 and len(counter) >= 2, "the counter must be a vector of at least two numbers")
     return Philox(int(key[0]), _joined(counter[:2], 64))
