@@ -57,7 +57,7 @@ def test_a_known_rank_is_a_sequence(dims, part):
     assert shape[part].as_list() == tf.TensorShape(dims)[part].as_list()
     assert shape == dims
     assert shape == tuple(dims)
-    assert [7] + shape == [7, *dims]  # noqa: RUF005
+    assert [7] + shape == [7, *dims]
 
 
 def test_an_unknown_rank_has_unknown_parts_and_no_length():

@@ -71,13 +71,17 @@ def to_numpy(proto: TensorProto) -> Array:
     return values
 
 
-def from_numpy(array: Array, dtype: DType | None = None) -> TensorProto:
-    """A TensorProto with the same bits. `dtype` can say, for instance, that an int8 array is qint8."""
+def from_numpy(array: Array, dtype: DType | None = None, *, into: TensorProto | None = None) -> TensorProto:
+    """A TensorProto with the same bits. `dtype` can say, for instance, that an int8 array is qint8.
+
+    Filling a message that is already part of another, `into`, saves copying it there.
+    """
     if dtype is None and isinstance(array, np.ndarray | np.generic):
         dtype = dtypes.as_dtype(array.dtype)
     array = as_array(array, dtype)
     dtype = (dtype or dtypes.as_dtype(array.dtype)).base
-    proto = TensorProto(dtype=dtype.enum, tensor_shape={"dim": [{"size": size} for size in array.shape]})
+    proto = TensorProto() if into is None else into
+    proto.CopyFrom(TensorProto(dtype=dtype.enum, tensor_shape={"dim": [{"size": size} for size in array.shape]}))
     if array.size == 0:
         return proto
     stored = _unbroadcast(array)

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphdef import dtypes
 from graphdef.dtypes import DType
-from graphdef.errors import InvalidArgumentError, located, quoted
+from graphdef.errors import GraphError, InvalidArgumentError, located, quoted
 from graphdef.ir import building, colocation, frames
 from graphdef.ir.names import as_valid_name
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.proto import AttrValue, NodeDef
 from graphdef.schema.signature import Arg, OpSchema
+from graphdef.shapes import Shape
 
 if TYPE_CHECKING:
     from graphdef.ir.graph import Graph
@@ -61,9 +62,14 @@ def constant(graph: Graph, value: Any, dtype: Any = None, *, name: str | None = 
     from graphdef import tensors
 
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
-    tensor = tensors.from_numpy(tensors.as_array(value, dtype), dtype)
-    node = add_op(graph, "Const", name=name, attrs={"value": AttrValue(tensor={"dtype": tensor.dtype})})
-    node._proto.attr["value"].tensor.CopyFrom(tensor)  # last, and once: it may be large, and nothing shares the NodeDef
+    array = tensors.as_array(value, dtype)
+    dtype = dtype or dtypes.as_dtype(getattr(value, "dtype", array.dtype))
+    node = add_op(graph, "Const", name=name, attrs={"value": AttrValue(tensor={"dtype": dtype.base.enum})})
+    try:
+        tensors.from_numpy(array, dtype, into=node._proto.attr["value"].tensor)  # nothing shares this NodeDef yet
+    except GraphError:
+        graph.remove_node(node)
+        raise
     return node.output()
 
 
@@ -91,12 +97,17 @@ def redefine(
         graph.add_control_edge(former[0], node)
 
 
-def set_constant(graph: Graph, node: Node, array: Any, dtype: DType) -> None:
-    """As `redefine` to a Const, without the copies that would make a large array slow."""
-    from graphdef import tensors
+def set_constant(graph: Graph, node: Node, value: Any, dtype: DType, shape: Shape) -> None:
+    """As `redefine` to a Const, without the copies that would make a large one slow. Bytes are its content."""
+    empty = AttrValue(tensor={"dtype": dtype.enum, "tensor_shape": shape.to_proto()})
+    redefine(graph, node, "Const", attrs={"dtype": dtype, "value": empty})
+    tensor = node._proto.attr["value"].tensor  # nothing shares this NodeDef yet
+    if isinstance(value, bytes):
+        tensor.tensor_content = value
+    else:
+        from graphdef import tensors
 
-    redefine(graph, node, "Const", attrs={"dtype": dtype, "value": AttrValue(tensor={"dtype": dtype.enum})})
-    node._proto.attr["value"].tensor.CopyFrom(tensors.from_numpy(array, dtype))  # nothing shares this NodeDef yet
+        tensors.from_numpy(value, dtype, into=tensor)
 
 
 def _prepare(

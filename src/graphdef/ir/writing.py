@@ -58,7 +58,9 @@ def saved_protos(nodes: Iterable[Node]) -> list[NodeDef]:
             protos.append(node._proto)
         else:
             check_finished(node)
-            protos.append(node_proto(node, input_list(node) if node._read is None else None))
+            inputs = input_list(node) if node._read is None or node._rewired else None
+            is_current = node._proto.name == node._name and (inputs is None or inputs == node._proto.input[:])
+            protos.append(node._proto if is_current else node_proto(node, inputs))
     return protos
 
 

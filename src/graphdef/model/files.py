@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from graphdef.proto import Message, binary
 
 StrPath = str | os.PathLike[str]
 
+_WRITE_BEHIND_BYTES = 4 << 20
 _MAX_FILE_BYTES = 8 << 30  # text is up to four times the size of a message, which ends at 2 GiB
 
 
@@ -64,6 +65,17 @@ def inside(folder: Path, relative: StrPath) -> Path:
 def check_destination(path: Path, overwrite: bool) -> None:
     if not overwrite and os.path.lexists(path):
         raise InvalidArgumentError(f"{shown(path)} exists; give --force to replace it")
+
+
+def write_chunks(path: Path, chunks: Iterable[bytes | memoryview]) -> None:
+    """Have the disk start on each part while the next is made, so that the final flush has little to wait for."""
+    with path.open("wb") as file:
+        written = started = 0
+        for chunk in chunks:
+            written += file.write(chunk)
+            if written - started > _WRITE_BEHIND_BYTES and hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(file.fileno(), started, written - started, os.POSIX_FADV_DONTNEED)
+                started = written
 
 
 def text_of(message: Message) -> bytes:

@@ -128,6 +128,16 @@ class Model:
             raise InvalidArgumentError(f"{variable} is {dtype}{shape}, but the checkpoint's {held}")
         return array
 
+    def variable_content(self, variable: Node, bindings: Bindings) -> bytes | None:
+        """As `variable_value`, as bytes, if the checkpoint holds exactly the floats that the variable declares."""
+        weights, source = self.variables, bindings.source(variable)
+        if weights is None or weights.checkpoint is None or source is None or source.slice_spec:
+            return None
+        if source.key in weights.assigned or source.key not in weights.checkpoint.entries:
+            return None
+        is_exact = weights.spec(source.key) == (variable.attrs["dtype"], declared_shape(variable))
+        return weights.checkpoint.read_content(source.key) if is_exact else None
+
     def asset_path(self, filename: str) -> Path:
         """Where an asset is, or should be. It cannot be outside the model's assets."""
         folder = self.origin.assets_folder

@@ -74,8 +74,7 @@ def _write_graph_def(model: Model, path: Path, as_text: bool, overwrite: bool) -
         elif model.format == "graphdef" and not graph.is_edited:
             draft.write_bytes(binary.encode(graph.to_proto(), like=model.origin.data))
         else:
-            with draft.open("wb") as file:
-                file.writelines(graph.to_chunks())
+            files.write_chunks(draft, graph.to_chunks())
 
 
 def _write_meta_graph(model: Model, path: Path, as_text: bool, overwrite: bool) -> None:

@@ -28,6 +28,7 @@ from graphdef.errors import (
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
 from graphdef.ir.placeholders import declared_shape
+from graphdef.model import files
 from graphdef.model.signatures import Signature
 from graphdef.onnx.extra import needs
 from graphdef.onnx.lowering import Lowering, without_unused
@@ -86,8 +87,7 @@ class Exported:
 
     def write(self, path: Path) -> None:
         """Past 2 GiB the weights go to `NAME.data`, beside it."""
-        with path.open("wb") as file:
-            file.writelines(self.chunks(path.with_name(f"{path.name}.data") if self.is_large else None))
+        files.write_chunks(path, self.chunks(path.with_name(f"{path.name}.data") if self.is_large else None))
 
     def runtime(self, path: Path | None = None, **settings: Any) -> Runtime:
         """From the file at `path` if it has been written there."""

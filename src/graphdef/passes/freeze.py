@@ -21,6 +21,7 @@ from graphdef.ir.output import Output
 from graphdef.ir.placeholders import declared_shape
 from graphdef.ir.problems import refuse_errors
 from graphdef.ir.resources import ResourceId, bodies_with_variables, resource_id
+from graphdef.ir.validation import node_problems
 from graphdef.model.model import Model
 from graphdef.model.selection import TensorSpec
 from graphdef.passes.initialisers import initial_values, keep_needed_initialisers, restore_tables
@@ -82,7 +83,8 @@ def freeze_variables(part: Part, is_bounded: bool = True) -> None:
             raise UnsupportedError(f"Cannot freeze: {graph.function!r} returns a variable of its own")
     _tidy(part, retyper.reads)
     part.prune()
-    refuse_errors(problem for problem in part.graph.validate() if problem.code == "dtype")
+    readers = [node for node in part.graph.op_nodes() if node.op != "Const"]
+    refuse_errors(problem for problem in node_problems(part.graph, readers) if problem.code == "dtype")
 
 
 def _size_of_values(part: Part, variables: list[Node], assigned: dict[ResourceId, Output]) -> int:
@@ -109,10 +111,14 @@ def _freeze(part: Part, variable: Node, assigned: dict[ResourceId, Output]) -> F
         shape = declared_shape(variable)
         graph.redefine(variable, "Identity", [value])
         return Frozen(variable.name, dtype, shape)
-    array = part.source.variable_value(variable, part.bindings)
-    assert array is not None
-    graph.set_constant(variable, array, dtype)
-    return Frozen(variable.name, dtype, Shape(array.shape))
+    # Most weights go from file to file as they are, which saves importing NumPy.
+    content: Any = part.source.variable_content(variable, part.bindings)
+    shape = declared_shape(variable)
+    if content is None:
+        content = part.source.variable_value(variable, part.bindings)
+        shape = Shape(content.shape)
+    graph.set_constant(variable, content, dtype, shape)
+    return Frozen(variable.name, dtype, shape)
 
 
 def _tidy(part: Part, reads: list[Node]) -> None:

@@ -18,6 +18,7 @@ from graphdef.ir.traversal import sort_and_find_cycles
 from graphdef.model.meta_graph import MetaGraph
 from graphdef.model.roles import guess_roles
 from graphdef.model.selection import default_signature
+from graphdef.model.signatures import Tensors
 from graphdef.rewrite.inlining import inline_between
 
 _MAX_LIKELY_OUTPUTS = 12
@@ -87,7 +88,7 @@ def _computation(meta: MetaGraph, signature: str | None) -> tuple[dict[str, tupl
     outputs = {
         key if chosen is not None else f"{name}: {key}": parse_input(tensor)
         for name in (meta.signatures if chosen is None else [chosen])
-        for key, tensor in meta.signatures[name].outputs.tensor_names().items()
+        for key, tensor in Tensors(meta, name, "outputs").tensor_names().items()
     }
     ends = [graph[name] for name, _ in outputs.values() if name in graph]
     if not ends:

@@ -76,6 +76,10 @@ class Checkpoint(ABC):
                 raise FormatError(f"It is {entry.dtype}{entry.shape}, not a single string")
             return self._read_string(key)
 
+    def read_content(self, key: str) -> bytes | None:
+        """The little-endian bytes of a tensor of floats, without NumPy. None if it is not stored just so."""
+        return None
+
     @abstractmethod
     def problems(self) -> list[str]:
         """The shards that are missing or short. Reads no weights."""

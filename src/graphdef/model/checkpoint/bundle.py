@@ -93,6 +93,17 @@ class Bundle(Checkpoint):
     def _read_part(self, key: str, region: Region | None) -> Array:
         return self._payload(region.key(table_key(key)) if region else table_key(key)).array()
 
+    def read_content(self, key: str) -> bytes | None:
+        if (
+            self.order != "little"
+            or key in self.regions
+            or self._entry(key).dtype not in (dtypes.float32, dtypes.float64)
+        ):
+            return None
+        with located(self._place(key)):
+            payload = self._payload(table_key(key))
+        return payload.file.take(payload.start, payload.end)
+
     def _read_string(self, key: str) -> bytes:
         if key in self.regions:
             raise FormatError("A single string cannot be stored in slices")
