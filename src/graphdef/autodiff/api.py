@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from graphdef import tensors
-from graphdef.autodiff.backward import Differentiation, is_differentiable
+from graphdef.autodiff.backward import Differentiation
 from graphdef.autodiff.preparing import prepare, refuse_repeats
+from graphdef.autodiff.reach import is_differentiable
 from graphdef.errors import InvalidArgumentError, counted, located, quoted
 from graphdef.inference.engine import Facts, Inferrer
 from graphdef.ir import frames

@@ -9,39 +9,15 @@ from typing import Any
 from graphdef import dtypes
 from graphdef.autodiff import branches, functional
 from graphdef.autodiff.context import Context
-from graphdef.dtypes import DType
+from graphdef.autodiff.reach import reached_from
 from graphdef.errors import UnsupportedError, listed, located, printable
 from graphdef.inference.engine import Facts, Inferrer
 from graphdef.ir import kinds
 from graphdef.ir.function import is_call
 from graphdef.ir.graph import Graph
-from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.rules import binding
-from graphdef.rules.tables import GRADIENTS, Rule, blocks_gradient
-
-
-def is_differentiable(dtype: DType) -> bool:
-    """A variable's gradient is that of its value, and a list's is a list."""
-    return dtype.is_floating or dtype.is_complex or dtype.is_handle or not dtype.is_known
-
-
-def _carries_gradient(node: Node) -> bool:
-    rule = GRADIENTS.find(node.op)
-    return rule is None or rule.function is not blocks_gradient
-
-
-def reached_from(graph: Graph, sources: Iterable[Output]) -> set[Output]:
-    """The tensors whose values may change, smoothly, with those of `sources`."""
-    reached = set(sources)
-    pending = list(reached)
-    while pending:
-        for node in pending.pop().consumers:
-            for tensor in node.outputs if _carries_gradient(node) else ():
-                if tensor not in reached and is_differentiable(tensor.dtype):
-                    reached.add(tensor)
-                    pending.append(tensor)
-    return reached
+from graphdef.rules.tables import GRADIENTS, Rule
 
 
 @dataclass

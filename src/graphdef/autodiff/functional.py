@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from graphdef import dtypes
-from graphdef.autodiff import backward
 from graphdef.autodiff.context import Context
 from graphdef.autodiff.preparing import prepare, refuse_repeats
+from graphdef.autodiff.reach import reached_from
 from graphdef.dtypes import DType
 from graphdef.errors import InvalidArgumentError, located, quoted
 from graphdef.inference.engine import Inferrer
@@ -21,6 +22,9 @@ from graphdef.ir.transplanting import transplant
 from graphdef.rules.facts import Fact
 from graphdef.schema.attributes import FunctionRef
 from graphdef.shapes import UNKNOWN
+
+if TYPE_CHECKING:
+    from graphdef.autodiff.backward import Differentiation
 
 
 class Sketch:
@@ -44,7 +48,7 @@ class Sketch:
         return self.graph.add_op("Placeholder", name=self.graph.new_name("input"), attrs={"dtype": dtype}).output()
 
     def backward(
-        self, walk: backward.Differentiation, known: Sequence[Fact], seeds: dict[int, Output], wanted: Sequence[int]
+        self, walk: Differentiation, known: Sequence[Fact], seeds: dict[int, Output], wanted: Sequence[int]
     ) -> dict[int, Output]:
         """The gradients of the arguments `wanted`, given those of some results. `known` is what the arguments are."""
         given = {tensor: fact.outline() for tensor, fact in zip(self.arguments, known)}
@@ -153,7 +157,7 @@ def _active_variables(step: Sketch, ctx: Context) -> list[int]:
     pending = [index for index, is_wanted in enumerate(ctx.wanted) if is_wanted]
     while pending:
         if (index := pending.pop()) not in feeds:
-            reached = backward.reached_from(step.graph, [step.arguments[index]])
+            reached = reached_from(step.graph, [step.arguments[index]])
             feeds[index] = {other for other, result in enumerate(step.results) if result in reached}
             pending += feeds[index]
     useful = {index for index in feeds if ctx.given[index] is not None}
@@ -203,20 +207,3 @@ def _while_positive(library: FunctionLibrary, inputs: list[Output]) -> FunctionR
     test = Sketch(library)
     arguments = [test.argument(tensor.dtype.base) for tensor in inputs]
     return test.finish("while_positive", arguments, [arguments[0] > 0])
-
-
-def gradient_function(library: FunctionLibrary, called: FunctionRef, types: Sequence[DType]) -> Function:
-    """What a SymbolicGradient runs: from the inputs of an op or function and its outputs' gradients to its inputs'."""
-    sketch, walk = Sketch(library.copy()), backward.Differentiation()
-    graph = sketch.graph
-    sketch.arguments = [sketch.argument(dtype) for dtype in types]
-    attrs = {name: value for name, value in called.attrs.items() if name in library.schema(called.name).attrs}
-    ends = graph.add_op(called.name, sketch.arguments, name="call", attrs=attrs).outputs
-    sketch.results = [graph.add_op("Identity", [end]).output() for end in ends]
-    prepare(graph, sketch.results, sketch.arguments)
-    seeds = {index: sketch.argument(result.dtype) for index, result in enumerate(sketch.results)}
-    wanted = [index for index, dtype in enumerate(types) if backward.is_differentiable(dtype)]
-    grads = sketch.backward(walk, [], seeds, wanted)
-    walk.refuse_missing()
-    outputs = [grads.get(index) or sketch.zeros(index, dtypes.float32) for index in range(len(types))]
-    return graph.library[sketch.finish(f"{called.name}_grad", [*sketch.arguments, *seeds.values()], outputs).name]

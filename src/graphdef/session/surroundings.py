@@ -38,7 +38,7 @@ class ModelSurroundings:
         return sources and [variables.read(source) for source in sources]
 
     def symbolic_gradient(self, node: Node) -> Function:
-        from graphdef.autodiff.functional import gradient_function
+        from graphdef.autodiff.symbolic import gradient_function
 
         return gradient_function(node.graph.library, node.attrs["f"], node.attrs["Tout"])
 

@@ -1,0 +1,27 @@
+"""Much is imported on first use, so any module may be the first. None may depend on the order."""
+
+import subprocess
+import sys
+
+EACH_FIRST = """
+import importlib, pkgutil, sys
+import graphdef
+
+eager = set(sys.modules)
+names = [module.name for module in pkgutil.walk_packages(graphdef.__path__, "graphdef.")]
+for name in names:
+    if name not in eager and not name.endswith("__main__"):
+        for loaded in [loaded for loaded in sys.modules if loaded.startswith("graphdef.") and loaded not in eager]:
+            parent, _, child = loaded.rpartition(".")
+            if parent in eager:
+                vars(sys.modules[parent]).pop(child, None)
+            del sys.modules[loaded]
+        importlib.import_module(name)
+print(len(names))
+"""
+
+
+def test_every_module_can_be_imported_first():
+    done = subprocess.run([sys.executable, "-c", EACH_FIRST], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout) > 200
