@@ -13,7 +13,7 @@ from graphdef.model.checkpoint import open_checkpoint, write_checkpoint
 from graphdef.model.checkpoint.storage import Checksum, MappedFile
 from graphdef.model.checkpoint.table import Table, encode_table
 from graphdef.proto import BundleHeaderProto
-from graphdef.proto.text_scalars import varint
+from graphdef.proto.binary import varint
 
 VALUES = {"grid": [[1, 2], [3, 4]], "text": [b"one", b""], "x": 0.5}
 

@@ -16,9 +16,8 @@ from graphdef.ir.function import called_by
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
-from graphdef.ir.problems import refuse_errors
 from graphdef.ir.transplanting import transplant
-from graphdef.ir.validation import node_problems
+from graphdef.ir.validation import refuse_broken
 
 Tensors = Output | Node | Iterable[Output | Node]
 
@@ -76,7 +75,7 @@ def _check(graph: Graph, ys: list[Output], xs: list[Output], others: list[Output
     for tensor in (*ys, *xs):
         if not is_differentiable(tensor.dtype) or (tensor in ys and tensor.dtype.is_handle):
             raise InvalidArgumentError(f"{quoted(tensor.name)} is {tensor.dtype}, which has no gradient")
-    refuse_errors(p for p in node_problems(graph, graph.ancestors(ys)) if p.code not in ("unknown-op", "colocation"))
+    refuse_broken(graph, graph.ancestors(ys))
 
 
 def _free_scope(graph: Graph, name: str) -> str:

@@ -10,7 +10,7 @@ from graphdef.errors import counted, listed, printable, quoted
 from graphdef.ir import attr_checks, colocation, frames, kinds, traversal, writing
 from graphdef.ir.devices import is_valid_device
 from graphdef.ir.names import CONTROL_SLOT, NAME_RULE, format_input, is_valid_name
-from graphdef.ir.problems import Problem, Severity
+from graphdef.ir.problems import Problem, Severity, refuse_errors
 from graphdef.ir.reading import paused_collector
 from graphdef.schema import attributes, release
 from graphdef.schema.signature import OPAQUE, Ports
@@ -43,6 +43,15 @@ def node_problems(graph: Graph, nodes: Iterable[Node], *, given: Container[Edge]
             for node, message in frames.map_frames(order).conflicts:
                 checker.report(node, "frame", message, "warning")
     return checker.problems
+
+
+def refuse_broken(graph: Graph, nodes: Iterable[Node], *, given: Container[Edge] = ()) -> None:
+    """Refuse errors that stand in the way of copying or rewriting some nodes.
+
+    What is merely passed through need not be understood, and what is colocated with a missing node is set free.
+    """
+    problems = node_problems(graph, nodes, given=given)
+    refuse_errors(problem for problem in problems if problem.code not in ("unknown-op", "colocation"))
 
 
 def _version_problems(graph: Graph) -> Iterator[Problem]:

@@ -89,27 +89,17 @@ class _Record(NamedTuple):
     payload: memoryview
 
 
-def _varint(data: memoryview, position: int) -> tuple[int, int]:
-    value = 0
-    for index in range(10):
-        byte = data[position + index]
-        value |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            return value, position + index + 1
-    raise IndexError
-
-
 def _records(data: memoryview) -> Iterator[_Record]:
     """The fields of a message. The last may be cut short, so that a truncated file is still recognised."""
     position = 0
     while position < len(data):
         try:
-            tag, position = _varint(data, position)
+            tag, position = binary.read_varint(data, position, len(data))
             size = {_VARINT: 0, _FIXED64: 8, _SIZED: 0, _FIXED32: 4}[tag & 7]
             if tag & 7 in (_VARINT, _SIZED):
-                value, position = _varint(data, position)
+                value, position = binary.read_varint(data, position, len(data))
                 size = value if tag & 7 == _SIZED else 0
-        except IndexError:
+        except FormatError:
             return
         except KeyError:
             yield _Record(0, 0, data[:0])

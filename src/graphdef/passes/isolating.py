@@ -10,10 +10,9 @@ from graphdef.ir.graph import Graph
 from graphdef.ir.names import parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
-from graphdef.ir.problems import refuse_errors
 from graphdef.ir.resources import resources_of
 from graphdef.ir.traversal import needed_nodes
-from graphdef.ir.validation import node_problems
+from graphdef.ir.validation import refuse_broken
 from graphdef.model.meta_graph import TABLE_INIT_NODE, MetaGraph
 from graphdef.model.model import Model
 from graphdef.model.selection import (
@@ -111,9 +110,7 @@ def isolate(model: Model, signature: str | None, inputs: TensorSpec, outputs: Te
     if init and resources_of(needed).isdisjoint(resources_of(graph.ancestors(init))):
         init = []
     given = {edge for tensor in ends.inputs.values() for edge in tensor.uses}
-    # What is merely passed through need not be understood, and what is colocated with a part that goes is set free.
-    problems = node_problems(graph, dict.fromkeys([*needed, *graph.ancestors(init)]), given=given)
-    refuse_errors(problem for problem in problems if problem.code not in ("unknown-op", "colocation"))
+    refuse_broken(graph, dict.fromkeys([*needed, *graph.ancestors(init)]), given=given)
     ends = cut(graph, ends, init)
     signature_name = (not outputs and name) or DEFAULT_SIGNATURE
     return Part(model, model.bindings(), graph, signature_name, ends, init, assets, bool(inputs or name))

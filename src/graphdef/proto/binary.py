@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mmap import mmap
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, EncodeError
@@ -12,6 +13,7 @@ from graphdef.proto.messages import Message
 M = TypeVar("M", bound=Message)
 
 MAX_MESSAGE_BYTES = 2**31 - 1
+_SHORT_VARINTS = [bytes([number]) for number in range(128)]
 
 
 def decode(kind: type[M], data: bytes | bytearray | memoryview) -> M:
@@ -47,13 +49,31 @@ def _too_large(what: str) -> LimitError:
     )
 
 
+def varint(number: int) -> bytes:
+    if number < 128:
+        return _SHORT_VARINTS[number]
+    digits = []
+    while number >= 128:
+        digits.append(number & 127 | 128)
+        number >>= 7
+    return bytes([*digits, number])
+
+
+def read_varint(data: bytes | memoryview | mmap, position: int, end: int) -> tuple[int, int]:
+    """A number that ends before `end`, and the position after it."""
+    if position < end and (byte := data[position]) < 128:
+        return byte, position + 1
+    number = 0
+    for index, byte in enumerate(data[position : min(end, position + 10)]):
+        number |= (byte & 127) << 7 * index
+        if byte < 128:
+            return number, position + index + 1
+    raise FormatError("A length or an offset is damaged")
+
+
 def field_header(number: int, size: int) -> bytes:
-    """What stands before `size` bytes of a message or string field with a number below 16."""
-    header = bytearray([number << 3 | 2])
-    while size > 0x7F:
-        header.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([*header, size])
+    """What stands before `size` bytes of a message or string field."""
+    return varint(number << 3 | 2) + varint(size)
 
 
 def clone(message: M) -> M:

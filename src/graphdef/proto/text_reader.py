@@ -11,9 +11,9 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
 from graphdef.errors import FormatError, did_you_mean, listed, quoted
 from graphdef.proto import text_scalars
-from graphdef.proto.binary import decode, encode
+from graphdef.proto.binary import decode, encode, varint
 from graphdef.proto.messages import Message, message_class
-from graphdef.proto.text_scalars import excerpt, varint
+from graphdef.proto.text_scalars import excerpt
 from graphdef.proto.text_source import GAP, error_at, to_utf8, top_level_fields
 
 __all__ = ["MAX_DEPTH", "parse", "top_level_fields"]

@@ -12,6 +12,7 @@ from functools import partial
 from google.protobuf.descriptor import EnumDescriptor, FieldDescriptor
 
 from graphdef.errors import FormatError, did_you_mean, quoted
+from graphdef.proto.binary import varint
 
 VARINT, FIXED64, DELIMITED, GROUP_START, GROUP_END, FIXED32 = range(6)
 FIXED_SIZES = {FIXED32: 4, FIXED64: 8}
@@ -45,7 +46,6 @@ _WIRE_TYPES = {
 }
 _FLOAT32, _FLOAT64 = struct.Struct("<f"), struct.Struct("<d")
 _SMALLEST_NORMAL_FLOAT32 = 2.0**-126
-_SHORT_VARINTS = [bytes([number]) for number in range(128)]
 
 
 def wire_type(field: FieldDescriptor) -> int:
@@ -60,16 +60,6 @@ def is_repeated(field: FieldDescriptor) -> bool:
     if hasattr(field, "is_repeated"):
         return field.is_repeated
     return getattr(field, "label", None) == FieldDescriptor.LABEL_REPEATED  # protobuf 5
-
-
-def varint(number: int) -> bytes:
-    if number < 128:
-        return _SHORT_VARINTS[number]
-    digits = []
-    while number >= 128:
-        digits.append(number & 127 | 128)
-        number >>= 7
-    return bytes([*digits, number])
 
 
 def read_varint(wire: bytes, position: int) -> tuple[int, int]:

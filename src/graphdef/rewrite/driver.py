@@ -10,8 +10,7 @@ from graphdef.ir import kinds
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
-from graphdef.ir.problems import refuse_errors
-from graphdef.ir.validation import node_problems
+from graphdef.ir.validation import refuse_broken
 from graphdef.rewrite.patch import Patch
 from graphdef.rewrite.patterns import Match, Rule
 from graphdef.rewrite.workspace import Workspace
@@ -35,8 +34,7 @@ def apply_rules(
     top = Workspace(graph, named)
     spaces = [top, *map(Workspace, top.bodies())]
     for space in spaces:
-        problems = node_problems(space.graph, space.graph.op_nodes())
-        refuse_errors(problem for problem in problems if problem.code not in ("unknown-op", "colocation"))
+        refuse_broken(space.graph, space.graph.op_nodes())
     return sum((run_rules(space, rules, budget) for space in spaces), Counter[str]())
 
 

@@ -12,10 +12,9 @@ from graphdef.ir.graph import Graph
 from graphdef.ir.names import check_name, parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
-from graphdef.ir.problems import refuse_errors
 from graphdef.ir.resources import resources_of
 from graphdef.ir.transplanting import transplant
-from graphdef.ir.validation import node_problems
+from graphdef.ir.validation import refuse_broken
 from graphdef.proto import FunctionDefLibrary, NodeDef, binary
 from graphdef.schema.attributes import functions_in
 
@@ -58,7 +57,7 @@ def import_graph(
     other, waits_for = other.copy(), list(control_inputs)
     for node in waits_for:
         graph.check_node(node)
-    refuse_errors(p for p in node_problems(other, other.op_nodes()) if p.code not in ("unknown-op", "colocation"))
+    refuse_broken(other, other.op_nodes())
     mapped, unused = _resolve(graph, other, input_map or {})
     _check_versions(graph, other)
     for name in other.ops.custom:

@@ -16,8 +16,8 @@ from graphdef import dtypes
 from graphdef.dtypes import DType
 from graphdef.errors import FormatError
 from graphdef.model.checkpoint.slices import Dims
-from graphdef.model.checkpoint.storage import Checksum, MappedFile, read_varint
-from graphdef.proto.text_scalars import varint
+from graphdef.model.checkpoint.storage import Checksum, MappedFile
+from graphdef.proto.binary import read_varint, varint
 
 if TYPE_CHECKING:
     from graphdef.tensors import Array

@@ -64,15 +64,3 @@ class Checksum:
     def masked(self) -> int:
         """The form that files store."""
         return ((self._crc >> 15 | self._crc << 17) + _CRC_MASK_DELTA) & 0xFFFFFFFF
-
-
-def read_varint(data: Buffer, position: int, end: int) -> tuple[int, int]:
-    """A number that ends before `end`, and the position after it."""
-    if position < end and (byte := data[position]) < 128:
-        return byte, position + 1
-    number = 0
-    for index, byte in enumerate(data[position : min(end, position + 10)]):
-        number |= (byte & 127) << 7 * index
-        if byte < 128:
-            return number, position + index + 1
-    raise FormatError("A length or an offset is damaged")

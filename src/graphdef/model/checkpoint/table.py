@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graphdef.errors import FormatError
-from graphdef.model.checkpoint.storage import Checksum, MappedFile, read_varint
-from graphdef.proto.text_scalars import varint
+from graphdef.model.checkpoint.storage import Checksum, MappedFile
+from graphdef.proto.binary import read_varint, varint
 
 Record = tuple[bytes, bytes]
 
