@@ -4,6 +4,7 @@ from pathlib import Path
 
 from graphdef.ir import kinds
 from graphdef.rules import tables
+from graphdef.schema.registry import is_builtin
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 
@@ -27,7 +28,7 @@ def columns():
 
 
 def page():
-    rules = columns()
+    rules = {kind: set(filter(is_builtin, ops)) for kind, ops in columns().items()}
     counts = ", ".join(f"{kind} {len(ops)}" for kind, ops in rules.items())
     lines = ["# Ops", "", f"The rules that each op has: {counts}. `scripts/write_op_table.py` writes this page.", ""]
     lines += [f"| Op | {' | '.join(rules)} |", "|---" * (len(rules) + 1) + "|"]

@@ -68,6 +68,7 @@ from graphdef.model.signatures import Signature
 from graphdef.schema.attributes import AttrPlaceholder, FunctionRef
 from graphdef.schema.registry import OpRegistry
 from graphdef.shapes import Shape
+from graphdef.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from graphdef import rewrite, rules
@@ -128,8 +129,6 @@ def __getattr__(name: str) -> Any:
 def __dir__() -> list[str]:
     return sorted(__all__)
 
-
-__version__ = "0.1.0"
 
 __all__ = [
     "CONTROL_SLOT",

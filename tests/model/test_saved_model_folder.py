@@ -78,7 +78,7 @@ def test_saving_twice_into_a_folder_inside_the_source(source):
     assert contents(source / "inner") == before
 
 
-@pytest.mark.parametrize("step", [(shutil, "copyfile"), (files, "_flush"), (files, "_exchange")])
+@pytest.mark.parametrize("step", [(shutil, "copyfile"), (files, "flush"), (files, "_exchange")])
 def test_an_interrupted_save_changes_nothing(source, monkeypatch, step):
     def interrupt(*_):
         raise KeyboardInterrupt

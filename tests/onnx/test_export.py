@@ -1,6 +1,8 @@
 import json
+import os
 import pickle
 import shlex
+import subprocess
 import sys
 from contextlib import nullcontext
 
@@ -148,3 +150,13 @@ def test_strings_are_gathered_whole_or_refused(gather, is_refused):
     with pytest.raises(gd.UnsupportedError, match="loses strings") if is_refused else nullcontext():
         got = gd.Session(graph, "onnxruntime").run("y", {"x": words})
         assert got.tolist() == reference.run(graph, "y:0", {"x:0": words}).tolist()
+
+
+def test_the_command_verifies_in_a_process_of_its_own_and_leaves_nothing_in_the_home_folder(tmp_path):
+    gd.Model(built(cnn)).save(tmp_path / "cnn.pb")
+    (home := tmp_path / "home").mkdir()
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("ORT_", "XDG_"))}
+    command = [sys.executable, "-m", "graphdef", "convert", tmp_path / "cnn.pb", tmp_path / "cnn.onnx", "--json"]
+    finished = subprocess.run(command, capture_output=True, text=True, env=environment | {"HOME": str(home)})
+    assert (json.loads(finished.stdout)["verified"], finished.stderr) == (True, "")
+    assert not list(home.iterdir())

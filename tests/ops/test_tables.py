@@ -40,7 +40,7 @@ def test_no_op_that_does_io_or_calls_python_has_a_kernel():
 
 def test_the_table_in_the_docs_is_current():
     script = runpy.run_path(str(ROOT / "scripts" / "write_op_table.py"))
-    ours = [line for line in script["page"]().splitlines() if line.startswith("|") and "`Test" not in line]
+    ours = [line for line in script["page"]().splitlines() if line.startswith("|")]
     assert ours == [line for line in script["PAGE"].read_text().splitlines() if line.startswith("|")]
 
 

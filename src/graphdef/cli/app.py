@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 import graphdef
-from graphdef.cli import auditing, comparing, drawing, inspecting, optimizing, rewriting, running
+from graphdef.cli import auditing, comparing, drawing, inspecting, optimizing, rewriting, running, tuning
 from graphdef.errors import GraphError, GraphWarning, printable
 
 
@@ -47,15 +47,14 @@ for _module in (inspecting, comparing, auditing, rewriting, optimizing, running,
 
 
 def main() -> None:
-    # A graph is a great many linked objects that live until the end; frequent collections would only rescan them.
-    gc.set_threshold(200_000, 20, 100)
+    tuning.for_graphs()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
         cli(prog_name="graphdef")
     finally:
-        gc.freeze()  # nor need they be taken apart one by one at exit
+        gc.freeze()  # a graph need not be taken apart node by node at exit
         try:
             sys.stdout.flush()
         except BrokenPipeError:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from graphdef.cli import options
+from graphdef.cli import forking, options, tuning
 from graphdef.errors import InvalidArgumentError, printable
 from graphdef.model import files
 from graphdef.model.loading import load
@@ -40,12 +40,15 @@ _ONNX_FLAGS = ("opset", "inputs_as_nchw", "input_shapes", "bind", "feeds")
 
 
 def _write_onnx(model: Model, dest: str, force: bool, as_json: bool, flags: dict[str, Any]) -> None:
+    tuning.for_weights()
+    if works_ahead := forking.can_fork():
+        forking.leave_a_core_free()
     from graphdef.onnx.conversion import Conversion
     from graphdef.reports.optimized import describe_verdict, format_verdict
     from graphdef.session.computation import read_feeds
 
     flags |= {name: read_feeds(flags[name]) for name in ("bind", "feeds") if name in flags}
-    exported, verdict = Conversion(model, **flags).write(dest, force)
+    exported, verdict = Conversion(model, **flags, ahead=forking.in_child if works_ahead else None).write(dest, force)
     if as_json:
         inputs = {port.name: port.name for port in exported.skeleton.graph.input}
         options.print_json(

@@ -101,9 +101,14 @@ class Facts:
             if node.op not in kinds.MERGE or not any(map(is_back_edge, node.in_edges)):
                 self._visit(node)
 
+    def forget(self, node: Node) -> None:
+        """Let go of the value of a node that has been removed."""
+        if node.id < len(self._of_node):
+            self._of_node[node.id] = None
+
     def catch_up(self) -> None:
         """Work out the nodes that have been added since."""
-        for node in filter(None, map(self.graph.find_node_id, range(len(self._of_node), self.graph.num_node_ids))):
+        for node in self.graph._nodes_since(len(self._of_node)):
             self.update(node)
 
     def fill(self, order: list[Node]) -> None:

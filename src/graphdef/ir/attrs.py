@@ -14,6 +14,8 @@ from graphdef.schema.signature import OpSchema
 if TYPE_CHECKING:
     from graphdef.ir.node import Node
 
+_ABSENT = object()
+
 
 def encode_attr(schema: OpSchema | None, name: str, value: Any, siblings: Mapping[str, AttrValue]) -> AttrValue:
     """The message for one attribute of a node, refused if the op does not allow it."""
@@ -61,9 +63,15 @@ class Attrs(MutableMapping[str, Any]):
         return schema.value(name, self.stored) if schema else self.stored.get(name)
 
     def __getitem__(self, name: str) -> Any:
+        value = self.get(name, _ABSENT)
+        if value is _ABSENT:
+            raise MissingKeyError(f"{self._node} has no attribute {quoted(name)}")
+        return value
+
+    def get(self, name: str, default: Any = None) -> Any:
         value = self.raw(name)
         if value is None:
-            raise MissingKeyError(f"{self._node} has no attribute {quoted(name)}")
+            return default
         if value.WhichOneof("value") is None and (schema := self._node.schema):
             return attributes.decode(value, schema.kind(name))
         return attributes.decode(value)

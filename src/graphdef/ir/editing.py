@@ -65,11 +65,11 @@ def insert_on_edge(
         raise InvalidArgumentError(f"Nothing may stand between {edge.src} and {edge.dst}; insert before the former")
     first_new_id = graph.num_node_ids
     node = graph.add_op(op, [edge.tensor, *inputs], name=name, attrs=attrs, device=edge.dst.device)
-    added = [graph._nodes[id] for id in range(first_new_id, graph.num_node_ids)]
+    added = graph._nodes_since(first_new_id)
     expected = edge.dst.input_dtype(edge.dst_input)
     given = node.output().dtype if node.num_outputs else None
     if given is None or (expected.is_known and given.is_known and not expected.accepts(given)):
-        remove_nodes(graph, filter(None, added))
+        remove_nodes(graph, added)
         raise InvalidArgumentError(
             f"Cannot insert {op} before {edge.dst}: it gives {given}, where {expected} is needed"
         )

@@ -175,15 +175,15 @@ def unchanged_arguments(body: Function) -> set[int]:
 
 def names_called(protos: Iterable[NodeDef], library: FunctionLibrary) -> set[str]:
     """The ops of some nodes and the functions in their attributes: any of these may name a function."""
-    names = set()
-    for proto in protos:
-        names.add(op := proto.op)
-        schema, stored = library.ops.find(op), proto.attr
-        for name in stored:
-            kind = schema.kind(name) if schema else ""  # an undeclared attribute may hold a function too
-            if "func" in kind or (not kind and name != "_output_shapes"):
-                names.update(func.name for func in attributes.functions_in(stored[name]))
-    return names
+    return {name for proto in protos for name in (proto.op, *names_in_attrs(proto, library))}
+
+
+def names_in_attrs(proto: NodeDef, library: FunctionLibrary) -> list[str]:
+    """An attribute that the op does not declare may name a function too."""
+    schema, stored = library.ops.find(proto.op), proto.attr
+    passed_over = schema.attrs_without_functions if schema else ()
+    values = (stored[name] for name in stored if name not in passed_over)
+    return [func.name for value in values for func in attributes.functions_in(value)]
 
 
 def called_by(nodes: Iterable[Node]) -> set[str]:

@@ -178,6 +178,10 @@ class Graph:
     def op_nodes(self) -> Iterator[Node]:
         return filter(None, map(self._nodes.__getitem__, range(SINK_ID + 1, len(self._nodes))))
 
+    def _nodes_since(self, first_id: int) -> list[Node]:
+        """Those added since `num_node_ids` had this value."""
+        return list(filter(None, self._nodes[first_id:]))
+
     def edges(self) -> Iterator[Edge]:
         return filter(None, map(self._edges.__getitem__, range(len(self._edges))))
 

@@ -24,8 +24,12 @@ if TYPE_CHECKING:
 
 def validate(graph: Graph) -> list[Problem]:
     """Every problem of the graph's own nodes, each with severity, node and message."""
-    of_file = [] if graph.function else [*_version_problems(graph), *_library_problems(graph.library)]
-    return of_file + node_problems(graph, graph.op_nodes())
+    return file_problems(graph) + node_problems(graph, graph.op_nodes())
+
+
+def file_problems(graph: Graph) -> list[Problem]:
+    """Those of the versions and of the library, which belong to no node."""
+    return [] if graph.function else [*_version_problems(graph), *_library_problems(graph.library)]
 
 
 def node_problems(graph: Graph, nodes: Iterable[Node], *, given: Container[Edge] = ()) -> list[Problem]:

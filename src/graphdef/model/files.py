@@ -97,7 +97,7 @@ def staged_beside(prefix: Path) -> Iterator[Path]:
             yield draft / prefix.name
             written = sorted(draft.iterdir(), key=lambda file: not file.suffix.startswith(".data"))
             for file in written:
-                _flush(file)
+                flush(file)
             for file in written:
                 file.replace(prefix.with_name(file.name))
         finally:
@@ -120,7 +120,7 @@ def staged(path: Path) -> Iterator[Path]:
         try:
             yield draft
             for file in (draft, *draft.rglob("*")):
-                _flush(file)
+                flush(file)
             if target.exists():
                 if target.is_dir() != draft.is_dir():
                     kind = "folder" if target.is_dir() else "file"
@@ -137,7 +137,7 @@ def staged(path: Path) -> Iterator[Path]:
                 draft.unlink(missing_ok=True)
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
     if path.is_file():
         with path.open("rb+") as file:
             os.fsync(file.fileno())

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,12 @@ from graphdef.onnx.exported import DEFAULT_OPSET, Exported, Runtime, export
 from graphdef.passes import pipeline
 from graphdef.passes.optimize import Job
 from graphdef.passes.resizing import set_input_shapes
-from graphdef.passes.verification import Verdict
+from graphdef.passes.verification import Baseline, Verdict
 from graphdef.rewrite.raising import raise_control_flow
 from graphdef.session.feeding import as_fed
 from graphdef.shapes import UNKNOWN
+
+Ahead = Callable[[Callable[[], Baseline]], AbstractContextManager[Callable[[], Baseline | None]]]
 
 
 @dataclass
@@ -40,18 +43,22 @@ class Conversion:
     bind: Mapping[str, Any] | None = None
     verify: bool = True
     feeds: Mapping[str, Any] | None = None
+    ahead: Ahead | None = None
+    """Starts work that is wanted later, somewhere else."""
 
-    def export(self) -> Exported:
+    def __post_init__(self) -> None:
         model = self.model
         if self.input_shapes:
             shapes = {getattr(name, "name", str(name)): shape for name, shape in self.input_shapes.items()}
             model = set_input_shapes(model, shapes, signature=self.signature)
         choice: dict[str, Any] = {"signature": self.signature, "inputs": self.inputs, "outputs": self.outputs}
         self._job = Job(model, choice, self.bind or {}, pipeline.choose(None, (), (), exact=False), is_bounded=False)
+
+    def export(self) -> Exported:
         for _ in self._job.steps():
             pass
-        frozen = self._job.result()
-        graph, (signature,) = frozen.graph, frozen.signatures.values()
+        self._optimized = self._job.result()
+        graph, signature = self._job.graph, self._job.part.ends
         ends = self._ends = Signature(dict(signature.inputs), dict(signature.outputs))
         graph.listeners.clear()
         for node in graph.select(op="PlaceholderWithDefault"):
@@ -70,20 +77,12 @@ class Conversion:
                 return key
         raise NotFoundError(f"There is no input {quoted(name)}; the inputs are {listed(self._ends.inputs)}")
 
-    def check(self, exported: Exported, path: Path | None = None) -> Verdict:
-        """ONNX Runtime must load it, and give what our NumPy runtime makes of the original. It goes to `path` first."""
-
-        def written_and_loaded() -> Runtime:
-            if path:
-                exported.write(path)
-            return exported.runtime(path, is_for_one_run=True)
-
-        with ThreadPoolExecutor(1) as pool:  # both spend most of their time outside Python
-            loading = pool.submit(written_and_loaded)
-            baseline = self._job.baseline(self.feeds) if self.verify else None
-            runtime = loading.result()
-        if baseline is None:
+    def check(self, runtime: Runtime, baseline: Baseline | None = None) -> Verdict:
+        """ONNX Runtime must give what our NumPy runtime makes of the original."""
+        if not self.verify:
             return Verdict(reason="verification was turned off")
+        if baseline is None or not baseline.cases:
+            baseline = self._job.baseline(self._optimized, self.feeds)
         inputs = self._ends.inputs
         verdict = baseline.compare_with(
             lambda given: runtime.run({k: as_fed(t, given[k], UNKNOWN) for k, t in inputs.items()})
@@ -95,11 +94,20 @@ class Conversion:
     def write(self, path: files.StrPath, overwrite: bool = True) -> tuple[Exported, Verdict]:
         path = Path(path)
         files.check_destination(path, overwrite)
-        exported = self.export()
-        if exported.is_large:
-            files.check_destination(path.with_name(f"{path.name}.data"), overwrite)
-        with files.staged_beside(path) as draft:
-            return exported, self.check(exported, draft)
+        with self._early_baseline() as baseline:
+            exported = self.export()
+            if exported.is_large:
+                files.check_destination(path.with_name(f"{path.name}.data"), overwrite)
+            with files.staged_beside(path) as draft, ThreadPoolExecutor(1) as pool:
+                exported.write(draft)
+                pool.submit(files.flush, draft)  # so that the flush which counts finds nothing to wait for
+                return exported, self.check(exported.runtime(draft, is_for_one_run=True), baseline())
+
+    def _early_baseline(self) -> AbstractContextManager[Callable[[], Baseline | None]]:
+        """With inputs to be made up, the original can run before anything else is known."""
+        if self.ahead is None or not self.verify or self.feeds is not None:
+            return nullcontext(lambda: None)
+        return self.ahead(lambda: self._job.baseline(self._job.result(), None))
 
 
 def to_onnx(model: Model, path: files.StrPath | None = None, **options: Any) -> Any:
@@ -111,7 +119,7 @@ def to_onnx(model: Model, path: files.StrPath | None = None, **options: Any) -> 
     conversion = Conversion(model, **options)
     if path is None:
         exported = conversion.export()
-        verdict = conversion.check(exported)
+        verdict = conversion.check(exported.runtime(is_for_one_run=True))
     else:
         exported, verdict = conversion.write(path)
     if conversion.verify and not verdict.is_verified:

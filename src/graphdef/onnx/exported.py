@@ -5,10 +5,9 @@ from __future__ import annotations
 import shlex
 import tempfile
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +37,7 @@ from graphdef.rules.calling import check_fits
 from graphdef.rules.lowering import Value, channels_first, channels_last
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
+from graphdef.version import __version__
 
 DEFAULT_OPSET = 18
 MAX_INLINE_BYTES = 2**31 - 2**26  # leaves room for the nodes
@@ -59,24 +59,22 @@ class Exported:
     def is_large(self) -> bool:
         return sum(array.nbytes for array in self.initializers.values()) > MAX_INLINE_BYTES
 
-    def chunks(self, data_file: Path | None = None) -> list[Any]:
-        """The encoded model in pieces, the weights among them uncopied. With a `data_file`, those are written there."""
-        envelope, fields = binary.clone(self.skeleton), list[Any]()
+    def chunks(self, data_file: Path | None = None) -> Iterator[bytes | memoryview]:
+        """The encoded model in pieces, one weight at a time. With a `data_file`, the weights are written there."""
+        envelope, fields = binary.clone(self.skeleton), list[bytes | Array]()
         with data_file.open("wb") if data_file else nullcontext() as data:
             for name, array in self.initializers.items():
                 check_fits(array.shape, array.itemsize)
-                tensor, raw = tensor_header(name, array), list[Any]()
-                if not array.dtype.hasobject:
-                    content = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-                    raw = [binary.field_header(_RAW_DATA, len(content)), content]
-                    if data and data_file and len(content) >= _MIN_EXTERNAL_BYTES:
-                        place = {"location": data_file.name, "offset": data.seek(-data.tell() % _ALIGNMENT, 1)}
-                        for key, value in (*place.items(), ("length", data.write(content))):
-                            tensor.external_data.add(key=key, value=str(value))
-                        tensor.data_location, raw = pb.TensorProto.EXTERNAL, []
+                tensor, raw = tensor_header(name, array), [] if array.dtype.hasobject else _field(_RAW_DATA, [array])
+                if raw and data and data_file and array.nbytes >= _MIN_EXTERNAL_BYTES:
+                    place = {"location": data_file.name, "offset": data.seek(-data.tell() % _ALIGNMENT, 1)}
+                    for key, value in (*place.items(), ("length", data.write(_content(array)))):
+                        tensor.external_data.add(key=key, value=str(value))
+                    tensor.data_location, raw = pb.TensorProto.EXTERNAL, []
                 fields += _field(_INITIALIZER, [tensor.SerializeToString(), *raw])
         envelope.ClearField("graph")
-        return [envelope.SerializeToString(), *_field(_GRAPH, [self.skeleton.graph.SerializeToString(), *fields])]
+        for part in [envelope.SerializeToString(), *_field(_GRAPH, [self.skeleton.graph.SerializeToString(), *fields])]:
+            yield part if isinstance(part, bytes) else _content(part)
 
     def proto(self) -> Any:
         if self.is_large:
@@ -98,8 +96,18 @@ class Exported:
             return Runtime(self, f"{folder}/model.onnx", **settings)
 
 
-def _field(number: int, parts: list[Any]) -> list[Any]:
-    return [binary.field_header(number, sum(map(len, parts))), *parts]
+def _content(array: Array) -> memoryview:
+    """NumPy copies a large transposed array against the grain of the cache; in slabs it takes a third of the time."""
+    if not array.flags.c_contiguous and array.size >= 1 << 16:
+        source, array, rows = array, np.empty(array.shape, array.dtype), max(64, len(array) // 64)
+        for start in range(0, len(array), rows):
+            array[start : start + rows] = source[start : start + rows].copy("K")
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def _field(number: int, parts: list[bytes | Array]) -> list[bytes | Array]:
+    size = sum(len(part) if isinstance(part, bytes) else part.nbytes for part in parts)
+    return [binary.field_header(number, size), *parts]
 
 
 class Runtime:
@@ -187,7 +195,7 @@ def export(graph: Graph, ends: Signature, opset: int = DEFAULT_OPSET, nchw_input
         opset_import=[{"domain": "", "version": opset}],
         ir_version=ir_version(opset),
         producer_name="graphdef",
-        producer_version=metadata.version("graphdef"),
+        producer_version=__version__,
     )
     initializers = {name: array for name, array in lowering.initializers.items() if name in used}
     return Exported(skeleton, initializers, output_names, nchw_inputs)

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from graphdef.dtypes import DType
+from graphdef.dtypes import DType, int64
+from graphdef.ir.output import Output
+from graphdef.ops._layout import folded
 from graphdef.ops._state import held, require_dtype, variable_shape
+from graphdef.ops.gathering import ungather_nd, untake
 from graphdef.ops.slicing import strided_index
 from graphdef.ops.variables import read
-from graphdef.rules import Fact, kernel, shape
+from graphdef.rules import Fact, GradientContext, gradient, kernel, shape
 from graphdef.rules.dims import require
 from graphdef.rules.values import Handle, Variable
 from graphdef.shapes import UNKNOWN, Shape
@@ -55,6 +58,15 @@ def gather(resource: Handle, indices: Array, *, batch_dims: int, dtype: DType) -
     return params[_as_array((*np.indices(indices.shape, sparse=True)[:batch_dims], indices))]
 
 
+def _value_sizes(ctx: GradientContext, resource: Output) -> Output:
+    return folded(ctx, ctx.add("VariableShape", resource, out_type=int64))
+
+
+@gradient("ResourceGather")
+def gather_gradient(resource: Output, indices: Output, *, batch_dims: int, ctx: GradientContext) -> Output:
+    return untake(ctx, _value_sizes(ctx, resource), indices, batch_dims, batch_dims)
+
+
 @shape("ResourceGatherNd")
 def gather_nd_shape(resource: Fact, indices: Fact) -> Shape:
     depth = indices.with_rank_at_least(1)[-1]
@@ -67,6 +79,11 @@ def gather_nd(resource: Handle, indices: Array, *, dtype: DType) -> Array:
     index = _nd_index(indices, params.ndim)
     _require_inside(index[1:], params.shape)
     return params[np.newaxis][_as_array(index)]
+
+
+@gradient("ResourceGatherNd")
+def gather_nd_gradient(resource: Output, indices: Output, *, ctx: GradientContext) -> Output:
+    return ungather_nd(ctx, _value_sizes(ctx, resource), indices)
 
 
 def _update(target: Handle, updates: Array, change: Callable[[Array], None]) -> Variable:

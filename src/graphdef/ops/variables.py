@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphdef.dtypes import DType, int64
+from graphdef.dtypes import DType
 from graphdef.errors import InvalidArgumentError, UnsupportedError, quoted
 from graphdef.ir.output import Output
-from graphdef.ops._layout import folded
 from graphdef.ops._state import held, require_dtype, variable_shape, zeros
-from graphdef.ops.gathering import ungather_nd, untake
 from graphdef.rules import Fact, GradientContext, KernelContext, ShapeContext, gradient, kernel, no_gradient, shape
 from graphdef.rules.dims import require
 from graphdef.rules.values import Handle, Variable
@@ -84,20 +82,6 @@ def read(resource: Handle, *, dtype: DType) -> Array:
 def read_gradient(resource: Output, *, ctx: GradientContext) -> Output:
     """The gradient of a handle is that of the variable's value."""
     return ctx.grad
-
-
-def _value_sizes(ctx: GradientContext, resource: Output) -> Output:
-    return folded(ctx, ctx.add("VariableShape", resource, out_type=int64))
-
-
-@gradient("ResourceGather")
-def read_rows_gradient(resource: Output, indices: Output, *, batch_dims: int, ctx: GradientContext) -> Output:
-    return untake(ctx, _value_sizes(ctx, resource), indices, batch_dims, batch_dims)
-
-
-@gradient("ResourceGatherNd")
-def read_slices_gradient(resource: Output, indices: Output, *, ctx: GradientContext) -> Output:
-    return ungather_nd(ctx, _value_sizes(ctx, resource), indices)
 
 
 @shape("_ReadVariablesOp")

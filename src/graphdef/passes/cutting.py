@@ -53,7 +53,7 @@ def prune(graph: Graph, wanted: Iterable[Output | Node]) -> None:
     """Remove the nodes and functions that `wanted` does not need."""
     needed = set(graph.ancestors(wanted))
     graph.remove_nodes(node for node in graph.op_nodes() if node not in needed)
-    if graph.function is None:
+    if graph.function is None and graph.library:
         graph.library.keep_reachable(called_by(needed))
 
 

@@ -13,9 +13,12 @@ import numpy as np
 
 from graphdef.errors import GraphError
 from graphdef.ir.output import Output
+from graphdef.rewrite.driver import run_rules
 from graphdef.rewrite.patch import Patch
-from graphdef.rewrite.patterns import op, rule
+from graphdef.rewrite.patterns import any_op_but, op, rule
+from graphdef.rewrite.workspace import Workspace
 from graphdef.rules import calling
+from graphdef.rules.facts import Fact
 from graphdef.rules.tables import KERNELS
 from graphdef.tensors import Array
 
@@ -33,8 +36,8 @@ def _stored_size(array: Array) -> int:
     return _size(array) if any(array.strides) else min(_size(array), _MAX_EXPANDED_BYTES)
 
 
-@rule(op(None))
-def fold_constants(patch: Patch) -> list[Any] | None:
+@rule(any_op_but("Const"))
+def evaluate(patch: Patch) -> list[Any] | None:
     node = patch.node
     if not node.in_edges or any(edge.src._op != "Const" for edge in node.in_edges if not edge.is_control):
         return None
@@ -60,16 +63,20 @@ def fold_constants(patch: Patch) -> list[Any] | None:
     return results if sum(map(_size, results)) <= allowed else None
 
 
-@rule(op(None))
+@rule(any_op_but("Const", "Identity", "IdentityN"))
 def fold_known_values(patch: Patch) -> list[Any] | None:
     """Shape inference knows the values of sizes, and of what is computed from them."""
     node = patch.node
-    if node.op in ("Const", "Identity", "IdentityN") or not node.num_outputs:
-        return None
     facts = [patch.fact(tensor) for tensor in node.outputs]
     if not any(fact.has_value for fact in facts) or not patch.is_pure:
         return None
-    return [fact.value if fact.value is not None and _size(fact.value) <= MAX_GROWTH_BYTES else None for fact in facts]
+    allowed = max(MAX_GROWTH_BYTES, sum(_size_if_known(patch.fact(tensor)) for tensor in node.inputs))
+    return [fact.value if fact.value is not None and _size(fact.value) <= allowed else None for fact in facts]
+
+
+def _size_if_known(fact: Fact) -> int:
+    count = fact.shape.num_elements if fact.has_value else None
+    return min((count or 0) * (fact.dtype.size or 0), _MAX_EXPANDED_BYTES)
 
 
 @rule(op("Reshape", "x", "target"))
@@ -83,4 +90,8 @@ def fold_all_sizes_but_one(patch: Patch, x: Output, target: Output) -> Output | 
     return patch.like(patch.node, x, patch.constant([size or -1 for size in sizes], target.dtype))
 
 
-RULES = [fold_constants, fold_known_values, fold_all_sizes_but_one]
+def fold_constants(space: Workspace) -> None:
+    # From the outputs back, only the last node of a known expression is rewritten, unless it must wait for the rest.
+    if space.conditions.is_trivial:
+        run_rules(space, [fold_known_values], outputs_first=True)
+    run_rules(space, [evaluate, fold_known_values, fold_all_sizes_but_one])

@@ -107,7 +107,8 @@ def isolate(model: Model, signature: str | None, inputs: TensorSpec, outputs: Te
     ends = select(meta, signature, inputs, outputs)
 
     needed = needed_nodes(graph, ends.outputs.values(), ends.inputs.values())
-    if init and resources_of(needed).isdisjoint(resources_of(graph.ancestors(init))):
+    initialised = resources_of(graph.ancestors(init))
+    if not initialised or initialised.isdisjoint(resources_of(needed)):
         init = []
     given = {edge for tensor in ends.inputs.values() for edge in tensor.uses}
     refuse_broken(graph, dict.fromkeys([*needed, *graph.ancestors(init)]), given=given)

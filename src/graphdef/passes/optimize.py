@@ -14,6 +14,7 @@ from graphdef.ir.graph import Graph
 from graphdef.ir.names import parse_input
 from graphdef.ir.placeholders import declared_shape
 from graphdef.ir.problems import refuse_errors
+from graphdef.ir.validation import file_problems, node_problems
 from graphdef.model.model import Model
 from graphdef.model.selection import TensorSpec
 from graphdef.passes import pipeline, training
@@ -64,7 +65,7 @@ def optimize(
     baseline = None
     if verify:
         progress("verify")
-        baseline = job.baseline(feeds)
+        baseline = job.baseline(result, feeds)
         found.verdict = baseline.compare(result)
         if found.verdict.mismatch:
             culprit = Job(model, choice, bind or {}, chosen).first_step_to_differ(baseline, job.removed_dropout)
@@ -94,18 +95,17 @@ class Job:
     ) -> None:
         self._is_bounded = is_bounded
         self._model, self._choice, self._bound, self._passes = model, choice, bound, passes
-        self._part = inlined(model, **choice)
+        self.part = inlined(model, **choice)
         self._without_dropout: Model | None = None
         self._dropouts = self._dropouts_at_first = 0
-        self._bound_arrays: dict[str, Any] = {}
-        self.graph = self._part.graph
+        self.graph = self.part.graph
+        _drop_recorded_shapes(self.graph)
+        self._bound_arrays = bind_inputs(self.part, bound)
+        settle_defaults(self.part)
 
     def steps(self) -> Iterator[str]:
         """Do the work, and yield the name of each step when it is done."""
-        part = self._part
-        _drop_recorded_shapes(self.graph)
-        self._bound_arrays = bind_inputs(part, self._bound)
-        settle_defaults(part)
+        part = self.part
         drop_dead_writes(part)
         freeze_variables(part, self._is_bounded)
         name_after_keys(part)
@@ -128,16 +128,17 @@ class Job:
         return self._without_dropout is not None
 
     def workspace(self) -> Workspace:
-        return Workspace(self.graph, self._part.referenced(), self._part.tensors)
+        return Workspace(self.graph, self.part.referenced(), self.part.tensors)
 
     def result(self) -> Model:
         """The graph as it now is, in a model of its own."""
-        part = self._part.copy()
-        problems = part.graph.validate()
+        part = self.part.copy()
+        readers = [node for node in part.graph.op_nodes() if node.op != "Const"]  # checking a weight would copy it
+        problems = [*file_problems(part.graph), *node_problems(part.graph, readers)]
         refuse_errors(problem for problem in problems if problem.code != "unknown-op")
         return part.to_model()
 
-    def baseline(self, feeds: Mapping[str, Any] | None) -> Baseline:
+    def baseline(self, result: Model, feeds: Mapping[str, Any] | None) -> Baseline:
         """Removing dropout changes the results on purpose, so only what came after it can be checked."""
         if self._dropouts > self._dropouts_at_first:
             return Baseline(note="its dropout could only be removed after other passes had changed it")
@@ -145,7 +146,7 @@ class Job:
             bound = {parse_input(name) for name in self._bound}
             feeds = {key: value for key, value in feeds.items() if parse_input(key) not in bound}
         if self._without_dropout is None:
-            return Baseline.of(self._model, self._choice, self._bound_arrays, self.result(), feeds)
+            return Baseline.of(self._model, self._choice, self._bound_arrays, result, feeds)
         baseline = Baseline.of(self._without_dropout, {}, {}, self._without_dropout, feeds)
         baseline.note = baseline.note or "against the frozen model without its dropout"
         return baseline
@@ -164,8 +165,8 @@ def _drop_recorded_shapes(graph: Graph) -> None:
     """They would go stale. What an input has recorded is part of its meaning, and moves to its `shape`."""
     for body in (graph, *Workspace(graph).bodies()):
         for node in body.op_nodes():
-            recorded = node.attrs.get(OUTPUT_SHAPES)
-            if recorded is not None and node.op != kinds.ARGUMENT:
-                if node.op in kinds.PLACEHOLDER and recorded and declared_shape(node).is_compatible_with(recorded[0]):
+            if OUTPUT_SHAPES in node.attrs.stored and node.op != kinds.ARGUMENT:
+                recorded = node.attrs[OUTPUT_SHAPES] if node.op in kinds.PLACEHOLDER else None
+                if recorded and declared_shape(node).is_compatible_with(recorded[0]):
                     node.attrs["shape"] = declared_shape(node).merge(recorded[0])
                 del node.attrs[OUTPUT_SHAPES]

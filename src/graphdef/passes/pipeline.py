@@ -48,7 +48,7 @@ PASSES = {
     for each in (
         Pass("strip-training", "remove dropout, asserts and debug ops", strip_training, is_default=False),
         Pass("identities", "remove identities, no-ops and redundant control edges", remove_identities),
-        Pass("fold-constants", "fold constants and shapes, unless the result is far larger", _of_rules(folding.RULES)),
+        Pass("fold-constants", "fold constants and shapes, unless the result is far larger", folding.fold_constants),
         Pass("dead-branches", "remove branches of Switch, If and Case that are never taken", remove_dead_branches),
         Pass("merge-duplicates", "merge equal nodes and constants", merge_duplicates),
         Pass("nhwc", "turn NCHW ops into NHWC", _of_rules(layout.RULES), is_default=False),

@@ -48,8 +48,8 @@ class Conditions:
         present = effects.of_all(nodes)
         # A function's reads may race with its caller's writes, but no edge inside it could order those.
         self._ordered = Effect.MUST_RUN | Effect.READS if Effect.WRITES in present else Effect.MUST_RUN
-        self._is_trivial = not (present & self._ordered or graph._may_have_control_flow())
-        for node in () if self._is_trivial else nodes:
+        self.is_trivial = not (present & self._ordered or graph._may_have_control_flow())
+        for node in () if self.is_trivial else nodes:
             self.note(node)
 
     def of(self, node: Node, slot: int = CONTROL_SLOT) -> Condition:
@@ -77,9 +77,9 @@ class Conditions:
 
     def note(self, node: Node) -> None:
         has_effect = bool(self._effects.of(node) & self._ordered)
-        if self._is_trivial and not has_effect:
+        if self.is_trivial and not has_effect:
             return
-        self._is_trivial = False
+        self.is_trivial = False
         edges = [edge for edge in node.in_edges if not is_back_edge(edge)]
         frame, guards, follows_effect = condition = self.of_edges(edges)
         if node.op in kinds.ENTER:

@@ -38,18 +38,22 @@ def apply_rules(
     return sum((run_rules(space, rules, budget) for space in spaces), Counter[str]())
 
 
-def run_rules(space: Workspace, rules: Sequence[Rule], budget: int | None = None) -> Counter[str]:
+def run_rules(
+    space: Workspace, rules: Sequence[Rule], budget: int | None = None, outputs_first: bool = False
+) -> Counter[str]:
     graph, fired = space.graph, Counter[str]()
     rules_of: dict[str, list[Rule]] = {}
 
     def rules_for(node: Node) -> list[Rule]:
         op = node._op
         if op not in rules_of:
-            fitting = [rule for rule in rules if op in (rule.pattern.root_ops or [op])]
+            fitting = [rule for rule in rules if rule.pattern.may_match(op)]
             rules_of[op] = [] if op in _NEVER_REWRITTEN else fitting
         return rules_of[op]
 
     pending = deque(graph.topological_order([node for node in graph.op_nodes() if rules_for(node)]))
+    if outputs_first:
+        pending.reverse()
     waiting, changed = set(pending), set[Node]()
     remaining = 1000 + _REWRITES_PER_NODE * graph.num_op_nodes if budget is None else budget
     while pending:

@@ -15,7 +15,7 @@ from collections.abc import Container, Iterable
 from graphdef.errors import InvalidArgumentError, LimitError, UnsupportedError, listed, located, quoted
 from graphdef.ir import frames, kinds
 from graphdef.ir.effects import Effect, Effects
-from graphdef.ir.function import Function, called_by, callee, is_call
+from graphdef.ir.function import Function, called_by, callee, is_call, names_in_attrs
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import as_valid_name
 from graphdef.ir.node import Node
@@ -24,7 +24,6 @@ from graphdef.ir.problems import refuse_errors
 from graphdef.ir.transplanting import transplant
 from graphdef.ir.validation import node_problems
 from graphdef.proto import NodeDef
-from graphdef.schema import attributes
 
 MAX_INLINED_NODES = 1_000_000
 _COUNTLESS = 10**15
@@ -52,7 +51,7 @@ def inline_within(graph: Graph, nodes: list[Node]) -> None:
     library, inliner = graph.library, _Inliner(graph, nodes)
     first_new_id = graph.num_node_ids
     inliner.inline_all(graph, [node for node in nodes if is_call(node)])
-    added = filter(None, map(graph.find_node_id, range(first_new_id, graph.num_node_ids)))
+    added = graph._nodes_since(first_new_id)
     pending, done = sorted(called_by([*(node for node in nodes if node.is_alive), *added])), set()
     while pending:
         function = library.find(pending.pop())
@@ -86,7 +85,7 @@ def check_call_graph(graph: Graph, nodes: list[Node]) -> None:
 
     def added_by(proto: NodeDef) -> int:
         """At most: a function that is given others as attributes may call them from each of its nodes."""
-        named = [func.name for value in proto.attr.values() for func in attributes.functions_in(value)]
+        named = names_in_attrs(proto, library)
         if proto.op in kinds.CALL or proto.op in size:
             return math.prod(size.get(name, 1) for name in (proto.op, *named))
         staying.update(named)

@@ -70,12 +70,11 @@ class Patch:
 
     # For the driver
 
-    def _new_nodes(self, start: int | None = None) -> list[Node]:
-        ids = range(self._first_new_id if start is None else start, self.graph.num_node_ids)
-        return list(filter(None, map(self.graph.find_node_id, ids)))
+    def _new_nodes(self) -> list[Node]:
+        return self.graph._nodes_since(self._first_new_id)
 
     def _note_new_nodes(self) -> None:
-        for node in self._new_nodes(self._noted_until):
+        for node in self.graph._nodes_since(self._noted_until):
             self._space.note(node)
         self._noted_until = self.graph.num_node_ids
 
@@ -90,7 +89,8 @@ class Patch:
             raise
 
     def take_back(self) -> None:
-        self.graph.remove_nodes(self._new_nodes())
+        if self.graph.num_node_ids > self._first_new_id:
+            self.graph.remove_nodes(self._new_nodes())
 
     def prepare(self, returned: Any) -> dict[Output, Output] | None:
         """The replacement of each output, with every dependency of the match kept. None if nothing would be gained."""

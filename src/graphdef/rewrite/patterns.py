@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -24,10 +24,9 @@ class Match(NamedTuple):
 class Pattern:
     """Where a pattern is expected, a string captures any tensor. A name used twice must be the same tensor."""
 
-    @property
-    def root_ops(self) -> frozenset[str] | None:
-        """None for any op."""
-        return None
+    def may_match(self, op: str) -> bool:
+        """Whether it is worth trying on a node of this op."""
+        return True
 
     def matches(self, tensor: Output, match: Match, space: Workspace) -> Iterator[Match]:
         raise NotImplementedError
@@ -75,15 +74,14 @@ def constant_value(tensor: Output, space: Workspace) -> Any:
 
 @dataclass(frozen=True)
 class _Op(Pattern):
-    ops: frozenset[str] | None
+    ops: Container[str] | None
     inputs: tuple[Pattern, ...] | None
     name: str | None
     only_use: bool
     attrs: Mapping[str, Any] = field(hash=False)
 
-    @property
-    def root_ops(self) -> frozenset[str] | None:
-        return self.ops
+    def may_match(self, op: str) -> bool:
+        return self.ops is None or op in self.ops
 
     def matches(self, tensor: Output, match: Match, space: Workspace) -> Iterator[Match]:
         node = tensor.node
@@ -131,10 +129,8 @@ def _all_match(
 class _OneOf(Pattern):
     choices: tuple[Pattern, ...]
 
-    @property
-    def root_ops(self) -> frozenset[str] | None:
-        each = [choice.root_ops for choice in self.choices]
-        return None if None in each else frozenset().union(*filter(None, each))
+    def may_match(self, op: str) -> bool:
+        return any(choice.may_match(op) for choice in self.choices)
 
     def matches(self, tensor: Output, match: Match, space: Workspace) -> Iterator[Match]:
         for choice in self.choices:
@@ -163,6 +159,18 @@ def op(
     """
     names = None if ops is None else frozenset([ops] if isinstance(ops, str) else ops)
     return _Op(names, tuple(map(_as_pattern, inputs)) or None, name, only_use, attrs)
+
+
+@dataclass(frozen=True)
+class _AllBut:
+    ops: tuple[str, ...]
+
+    def __contains__(self, op: object) -> bool:
+        return op not in self.ops
+
+
+def any_op_but(*ops: str) -> Pattern:
+    return _Op(_AllBut(ops), None, None, False, {})
 
 
 def const(name: str | None = None, where: Callable[[Any], object] | None = None) -> Pattern:

@@ -81,8 +81,16 @@ class Workspace:
                 staying.append(node)
             else:
                 pending += [edge.src for edge in node.in_edges]
-                self.graph.remove_node(node)
+                self._discard(node)
         return staying
+
+    def _discard(self, node: Node) -> None:
+        """A weight's memory is wanted back now, not when the collector gets round to the cycle of node and output."""
+        self.graph.remove_node(node)
+        if node._op == "Const":
+            node._outputs = None
+            if "facts" in self.__dict__:
+                self.facts.forget(node)
 
     def anchor(self, tensor: Output) -> Node:
         """A node that runs exactly when the tensor is live. A Switch runs whichever branch it takes."""
@@ -108,7 +116,8 @@ class Workspace:
 
     def bodies(self) -> Iterator[Graph]:
         """The bodies of the functions that the graph uses."""
-        for function in self.graph.library.reachable(called_by(self.graph.op_nodes()), gradients=False):
+        library = self.graph.library
+        for function in library.reachable(called_by(self.graph.op_nodes()), gradients=False) if library else ():
             if not function.schema.attrs:
                 yield function.body
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import importlib
 import pkgutil
 import threading
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Generic, TypeVar
 
 from graphdef.errors import InvalidArgumentError, quoted
@@ -44,19 +45,31 @@ class Kernel(StrictRule):
 
 R = TypeVar("R", bound=Rule)
 
+# Most models need no others.
+_COMMON_FAMILIES = (
+    *("basics", "functional", "variables", "arithmetic", "unary", "activations", "casts", "reshaping", "matmul"),
+    *("convolution", "normalisation", "pooling", "padding", "reductions", "joining", "slicing", "filling", "logic"),
+)
 _loading = threading.RLock()
-_families_loaded = False
+_registered: set[str] = set()
+_loaded: set[str] = set()  # the ops of families that have been imported to their end
 
 
-def _load_families() -> None:
-    """The built-in rules register themselves as their modules are imported."""
-    global _families_loaded
-    if not _families_loaded:
+@cache
+def _waiting_families() -> deque[str]:
+    found = [module.name for module in pkgutil.iter_modules(importlib.import_module("graphdef.ops").__path__)]
+    return deque(dict.fromkeys([*_COMMON_FAMILIES, *found]))
+
+
+def _load_families(until: str | None = None) -> None:
+    """The built-in rules register themselves as their modules are imported. One module has all rules of an op."""
+    waiting = _waiting_families()
+    if waiting:
         with _loading:
-            package = importlib.import_module("graphdef.ops")
-            for module in pkgutil.iter_modules(package.__path__):
-                importlib.import_module(f"{package.__name__}.{module.name}")
-            _families_loaded = True
+            while waiting and until not in _loaded:
+                importlib.import_module(f"graphdef.ops.{waiting[0]}")
+                _loaded.update(_registered)
+                waiting.popleft()
 
 
 class Table(Generic[R]):
@@ -65,7 +78,8 @@ class Table(Generic[R]):
         self._rules: dict[str, R] = {}
 
     def find(self, op: str) -> R | None:
-        _load_families()
+        if op not in _loaded:
+            _load_families(until=op)
         return self._rules.get(op)
 
     def ops(self) -> list[str]:
@@ -80,6 +94,7 @@ class Table(Generic[R]):
                 if op in self._rules and not replace:
                     raise InvalidArgumentError(f"{quoted(op)} has a {self.kind} already; pass replace=True")
             self._rules.update(dict.fromkeys(ops, make(function)))
+            _registered.update(ops)
             return function
 
         return register

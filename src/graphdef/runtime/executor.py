@@ -25,6 +25,7 @@ from graphdef.tensors import Array
 T = TypeVar("T")
 
 MAX_CALL_DEPTH = 64
+_RUN_FUNCTIONS = kinds.CALL | kinds.IF | kinds.CASE | kinds.WHILE
 
 
 class Surroundings(Protocol):
@@ -74,7 +75,7 @@ class Executor:
                 functions = [callee(node)] if _is_call_by_name(node) else []
                 if not functions and (reason := calling.why_no_kernel(node)):
                     lacking.setdefault(reason, []).append(node.name)
-                elif node.op in kinds.CALL | kinds.IF | kinds.CASE | kinds.WHILE and (schema := node.schema):
+                elif node.op in _RUN_FUNCTIONS and (schema := node.schema):
                     functions = [f for a in schema.attrs if "func" in schema.kind(a) for f in functions_of(node, a)]
                 for function in functions:
                     if function not in seen:

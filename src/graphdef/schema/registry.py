@@ -11,15 +11,12 @@ from graphdef.errors import InvalidArgumentError, NotFoundError, did_you_mean, q
 from graphdef.proto import OpDef, OpList, binary
 from graphdef.schema.signature import OpSchema
 
+_SCHEMAS: dict[str, OpSchema] = {}  # of the built-in ops that have been asked for
+
 
 @cache
 def _builtin_defs() -> dict[str, OpDef]:
     return {op.name: op for op in OpList.FromString(Path(__file__).with_name("ops.binpb").read_bytes()).op}
-
-
-@cache
-def _builtin_schema(name: str) -> OpSchema:
-    return OpSchema(_builtin_defs()[name])
 
 
 def is_builtin(name: str) -> bool:
@@ -62,7 +59,10 @@ class OpRegistry:
         return list(self._custom)
 
     def find(self, name: str) -> OpSchema | None:
-        return _builtin_schema(name) if name in _builtin_defs() else self._custom.get(name)
+        schema = _SCHEMAS.get(name)
+        if schema is None and name in _builtin_defs():
+            return _SCHEMAS.setdefault(name, OpSchema(_builtin_defs()[name]))
+        return schema or self._custom.get(name)
 
     def __getitem__(self, name: str) -> OpSchema:
         schema = self.find(name)

@@ -76,6 +76,7 @@ class OpSchema:
         }
         """The attributes that follow from a node's inputs."""
         self.has_function_attrs = any("func" in attr.type for attr in proto.attr)
+        self.attrs_without_functions = {"_output_shapes", *(a.name for a in proto.attr if "func" not in a.type)}
         self._tensor_attrs = {attr.name for attr in proto.attr if attr.type == "tensor"}
         self._ports: dict[tuple[object, ...], Ports] = {}
 

@@ -15,7 +15,7 @@ from graphdef.errors import FormatError, GraphError, counted, listed, located, q
 from graphdef.model.checkpoint.base import MAX_SHARDS, Checkpoint, Entry, check_version, stored_dims, stored_dtype
 from graphdef.model.checkpoint.payloads import ByteOrder, Payload
 from graphdef.model.checkpoint.slices import SLICE_KEY_START, Dims, Region
-from graphdef.model.checkpoint.storage import MappedFile
+from graphdef.model.checkpoint.storage import Checksum, MappedFile
 from graphdef.model.checkpoint.table import Table
 from graphdef.model.files import inside, shown
 from graphdef.proto import BundleEntryProto, BundleHeaderProto
@@ -101,8 +101,10 @@ class Bundle(Checkpoint):
         ):
             return None
         with located(self._place(key)):
-            payload = self._payload(table_key(key))
-        return payload.file.take(payload.start, payload.end)
+            payload = self._unchecked_payload(table_key(key))
+            content = payload.file.take(payload.start, payload.end)
+            self._check(table_key(key), payload, Checksum([content]).masked)
+        return content
 
     def _read_string(self, key: str) -> bytes:
         if key in self.regions:
@@ -113,17 +115,25 @@ class Bundle(Checkpoint):
         return self._index_fingerprint
 
     def _payload(self, key: bytes) -> Payload:
+        payload = self._unchecked_payload(key)
+        if key not in self._verified:
+            with located(shown(payload.file.path.name)):
+                checksum = payload.checksum()
+            self._check(key, payload, checksum)
+        return payload
+
+    def _check(self, key: bytes, payload: Payload, checksum: int) -> None:
+        if checksum != self.records[key].proto.crc32c:
+            fault = "The checksum is wrong: the file is damaged, or belongs to another checkpoint"
+            raise FormatError(f"{shown(payload.file.path.name)}: {fault}")
+        self._verified.add(key)
+
+    def _unchecked_payload(self, key: bytes) -> Payload:
         _, dtype, dims, proto = self.records[key]
         shard, end = self.shards.get(proto.shard_id), proto.offset + proto.size
         if shard is None or end > shard.size:
             raise FormatError(self._shard_fault(proto.shard_id, end))
-        payload = Payload(shard, proto.offset, end, dtype, dims, self.order)
-        if key not in self._verified:
-            with located(shown(shard.path.name)):
-                if payload.checksum() != proto.crc32c:
-                    raise FormatError("The checksum is wrong: the file is damaged, or belongs to another checkpoint")
-            self._verified.add(key)
-        return payload
+        return Payload(shard, proto.offset, end, dtype, dims, self.order)
 
     def _shard_fault(self, number: int, needed: int) -> str:
         path = shown(shard_path(self.prefix, number, self.shard_count))
