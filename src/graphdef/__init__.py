@@ -76,13 +76,13 @@ if TYPE_CHECKING:
     from graphdef.inference.api import infer_shapes
     from graphdef.onnx.conversion import to_onnx
     from graphdef.passes.differentiate import check_gradients
+    from graphdef.passes.edit import edit
     from graphdef.passes.extract import extract
     from graphdef.passes.freeze import freeze
     from graphdef.passes.merge import merge
     from graphdef.passes.metering import OptimizeReport
     from graphdef.passes.optimize import optimize
-    from graphdef.passes.resizing import set_input_shapes
-    from graphdef.reports.audit import audit
+    from graphdef.reports.audit import Finding, audit
     from graphdef.reports.check import check
     from graphdef.reports.diff import assert_equal_graphs, diff
     from graphdef.reports.diff_graphs import Difference
@@ -94,27 +94,28 @@ if TYPE_CHECKING:
 
 # These are imported on first use, so that a quick look at a model does not pay for them.
 _LAZY = {
-    "Session": "session.session",
-    "infer_shapes": "inference.api",
-    "OptimizeReport": "passes.metering",
-    "copy_subgraph": "rewrite.importing",
-    "import_graph": "rewrite.importing",
-    "merge": "passes.merge",
-    "optimize": "passes.optimize",
-    "set_input_shapes": "passes.resizing",
-    "check_gradients": "passes.differentiate",
     "gradients": "autodiff.api",
-    "audit": "reports.audit",
+    "infer_shapes": "inference.api",
     "to_onnx": "onnx.conversion",
-    "check": "reports.check",
-    "diff": "reports.diff",
-    "assert_equal_graphs": "reports.diff",
-    "Difference": "reports.diff_graphs",
-    "draw": "reports.draw",
+    "check_gradients": "passes.differentiate",
+    "edit": "passes.edit",
     "extract": "passes.extract",
     "freeze": "passes.freeze",
+    "merge": "passes.merge",
+    "OptimizeReport": "passes.metering",
+    "optimize": "passes.optimize",
+    "Finding": "reports.audit",
+    "audit": "reports.audit",
+    "check": "reports.check",
+    "assert_equal_graphs": "reports.diff",
+    "diff": "reports.diff",
+    "Difference": "reports.diff_graphs",
+    "draw": "reports.draw",
     "info": "reports.info",
+    "copy_subgraph": "rewrite.importing",
+    "import_graph": "rewrite.importing",
     "inline_calls": "rewrite.inlining",
+    "Session": "session.session",
 }
 
 
@@ -136,6 +137,7 @@ __all__ = [
     "DType",
     "Difference",
     "Edge",
+    "Finding",
     "FormatError",
     "Frame",
     "Function",
@@ -170,6 +172,7 @@ __all__ = [
     "copy_subgraph",
     "diff",
     "draw",
+    "edit",
     "extract",
     "float4_e2m1fn",
     "float8_e4m3b11fnuz",
@@ -206,7 +209,6 @@ __all__ = [
     "resource",
     "rewrite",
     "rules",
-    "set_input_shapes",
     "string",
     "to_onnx",
     "uint2",

@@ -208,3 +208,12 @@ def test_a_copied_placeholder_keeps_the_meaning_of_its_shape(producer, rank):
 def test_select(conditions, expected):
     graph = read(placeholder("a"), typed("a/n", "Neg", "a"), typed("ab/n", "Neg", "a"), node("a/b/c", "NoOp"))
     assert [node.name for node in graph.select(**conditions)] == expected.split()
+
+
+def test_replace_uses_leaves_alone_what_the_new_tensor_comes_from():
+    graph = gd.Graph()
+    x = graph.add_op("Placeholder", name="x", attrs={"dtype": gd.float32}).output()
+    y = graph.add_op("Neg", [x], name="y")
+    x.replace_uses(scaled := (x - 1) / abs(x))
+    assert y.inputs == [scaled] and graph.validate() == []
+    assert gd.Session(graph).run(y, {x: 2}) == -0.5

@@ -178,7 +178,7 @@ def test_make_function(graph, outputs, names):
 def test_a_made_function_keeps_its_side_effects(graph):
     v = graph.add_op("VarHandleOp", name="v", attrs={"dtype": gd.float32, "shape": [4], "shared_name": "v"})
     write = graph.add_op("AssignVariableOp", [v, graph["x"]], name="write")
-    function = gd.make_function(graph, "Store", ["v", "x"], [], control_outputs=[write])
+    function = gd.make_function(graph, "Store", ["v", "x"], [], control_results=[write])
     assert list(function.control_results) == ["write"] and function.schema.is_stateful
     store = graph.add_op("Store", [v, graph["x"]])
     graph.add_op("ReadVariableOp", [v], name="read", attrs={"dtype": gd.float32}, control_inputs=[store])

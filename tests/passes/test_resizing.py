@@ -19,7 +19,7 @@ def plain(x):
 def test_the_batch_size_follows_through_reshapes_and_recorded_shapes(batch):
     graph = built(lambda: plain(placeholder("x", [1, 4, 4, 2])))
     gd.infer_shapes(graph).record()
-    resized = gd.set_input_shapes(gd.Model(graph), {"x": [batch, 4, 4, 2]}).graph
+    resized = gd.edit(gd.Model(graph), input_shapes={"x": [batch, 4, 4, 2]}).graph
     assert resized["y"].attrs["_output_shapes"] == [[batch, 2, 3]]
     x = floats(4, 4, 4, 2)
     one_by_one = [reference.run(graph, "y:0", {"x:0": row[None]})[0] for row in x]
@@ -31,7 +31,7 @@ def test_the_image_size_follows_too():
         y = tf.nn.conv2d(placeholder("x", [1, size, size, 2]), floats(3, 3, 2, 4), 2, "SAME")
         return tf.reshape(tf.nn.conv2d_transpose(y, floats(2, 2, 4, 4), [1, size, size, 4], 2), [1, size * size, 2, 2])
 
-    resized = gd.set_input_shapes(gd.Model(built(lambda: build(4))), {"x": [1, 8, 8, 2]}).graph
+    resized = gd.edit(gd.Model(built(lambda: build(4))), input_shapes={"x": [1, 8, 8, 2]}).graph
     got, want = (reference.run(g, "y:0", {"x:0": floats(1, 8, 8, 2)}) for g in (resized, built(lambda: build(8))))
     np.testing.assert_array_equal(got, want)
 
@@ -39,10 +39,10 @@ def test_the_image_size_follows_too():
 def test_what_cannot_be_changed_is_named():
     model = gd.Model(built(lambda: plain(placeholder("x", [1, 4, 4, 2]))))
     with pytest.raises(gd.InvalidArgumentError, match=r"Cannot change.*'matmul'.*\[1,128\], \[32,6\]"):
-        gd.set_input_shapes(model, {"x": [1, 8, 8, 2]})
+        gd.edit(model, input_shapes={"x": [1, 8, 8, 2]})
     sliced = gd.Model(built(lambda: tf.slice(placeholder("x", [1, 4]), [0, 0], [1, 2], name="head")))
     with pytest.warns(gd.GraphWarning, match="Could not change 'head'"):
-        gd.set_input_shapes(sliced, {"x": [5, 4]})
+        gd.edit(sliced, input_shapes={"x": [5, 4]})
 
 
 def test_a_saved_model_takes_the_new_batch_under_both_loaders(tmp_path):

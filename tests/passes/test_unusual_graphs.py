@@ -111,4 +111,4 @@ def test_a_feed_that_is_no_input_is_refused_and_blames_no_pass():
 def test_two_outputs_cannot_feed_one_input():
     first, second = built(lambda: [tf.sin(x := matrix()), tf.cos(x)]), built(lambda: -matrix())
     with pytest.raises(InvalidArgumentError, match="cannot take both"):
-        gd.merge(gd.Model(first), gd.Model(second), [("y", "x"), ("y_1", "x")])
+        gd.merge(gd.Model(first), gd.Model(second), connect=[("y", "x"), ("y_1", "x")])

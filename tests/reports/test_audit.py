@@ -93,7 +93,7 @@ def test_a_planted_op_is_found(op, effect, plant, in_function):
 
 def test_ops_that_stay_inside_are_not_listed():
     model = model_of(lambda: [tf.print(1), cached(""), raw.DebugIdentityV2(input=1)])
-    assert gd.audit(model, ordinary=True) == []
+    assert gd.audit(model, show_all=True) == []
 
 
 @pytest.mark.parametrize("name", ["tf_keras-lookup_file", "keras3_export-lookup_file"])
@@ -105,7 +105,7 @@ def test_keras_exports_are_quiet(name, tmp_path_factory):
 
 
 def test_savers_of_tensorflow_1_are_ordinary(tmp_path):
-    findings = gd.audit(gd.load(exported(tmp_path)), ordinary=True)
+    findings = gd.audit(gd.load(exported(tmp_path)), show_all=True)
     assert {(f.level, f.sources[0].kind) for f in findings} == {("ordinary", "saver"), ("ordinary", "spare saver")}
 
 
@@ -239,5 +239,5 @@ def test_numpy_is_not_imported_and_dull_functions_are_not_decoded(tmp_path_facto
     code = "import sys, graphdef as gd; gd.audit(gd.load(sys.argv[1])); print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code, path], text=True) == "False\n"
     model = gd.load(path)
-    holders = {finding.function for finding in gd.audit(model, ordinary=True)}
+    holders = {finding.function for finding in gd.audit(model, show_all=True)}
     assert {function.name for function in model.graph.library if function._body} == holders

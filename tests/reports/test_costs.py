@@ -2,7 +2,6 @@ import numpy as np
 import tensorflow as tf
 
 import graphdef as gd
-from graphdef.reports.costs import costs
 
 from support import cli, tf1
 
@@ -15,7 +14,7 @@ def test_flops_are_those_of_tensorflows_profiler():
         tf.nn.softmax(tf.matmul(h, np.ones((2, 5), "f"), transpose_a=True))
     options = {**tf1.v1.profiler.ProfileOptionBuilder.float_operation(), "output": "none"}
     expected = tf1.v1.profiler.profile(graph, options=options).total_float_ops
-    report = costs(gd.Model(gd.Graph.from_proto(graph.as_graph_def())))
+    report = gd.info(gd.Graph.from_proto(graph.as_graph_def()), flops=True)["costs"]
     assert (report["flops"], report["parameters"], report["uncounted"]) == (expected, 108 + 32 + 10, [])
 
 

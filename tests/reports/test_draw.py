@@ -78,7 +78,7 @@ def test_savers_and_initialisers_are_left_out(drawn):
         tf.train.Saver()
     graph = gd.Graph.from_proto(source.as_graph_def())
     assert drawn(graph)[0] == [["x", "float32"], ["MatMul", "y", "w [2,3]"], ["y:0"]]
-    assert len(drawn(graph, everything=True, depth=9)[0]) == graph.num_op_nodes
+    assert len(drawn(graph, show_all=True, depth=9)[0]) == graph.num_op_nodes
 
 
 def test_a_signature_is_opened_in_a_copy(drawn, tmp_path):
@@ -114,7 +114,7 @@ def test_a_signature_is_opened_in_a_copy(drawn, tmp_path):
 )
 def test_names_stay_text(drawn, name):
     graph_def = gd.proto.GraphDef(node=[{"name": name, "op": name}])
-    boxes, _ = drawn(gd.Graph.from_proto(graph_def), everything=True)
+    boxes, _ = drawn(gd.Graph.from_proto(graph_def), show_all=True)
     assert boxes == [[name.replace("\x1b\0\n", r"\x1b\x00\n")]]
 
 

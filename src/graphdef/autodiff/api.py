@@ -23,7 +23,7 @@ Tensors = Output | Node | Iterable[Output | Node]
 
 
 def gradients(
-    ys: Tensors, xs: Tensors, grad_ys: Any = None, stop_gradients: Tensors = (), *, name: str = "gradients"
+    ys: Tensors, xs: Tensors, grad_ys: Any = None, stop_gradients: Tensors = (), *, prefix: str = "gradients"
 ) -> list[Output | None]:
     """Add nodes for the gradient of the sum of `ys` with respect to each of `xs`; None for one that is unconnected.
 
@@ -46,7 +46,7 @@ def gradients(
         return [scratch.tensor(tensor.name) for tensor in originals]
 
     prepare(scratch, twins(results), twins(sources))
-    walk, facts = Differentiation(_free_scope(graph, name)), Inferrer(uses_hints=False).infer(scratch)
+    walk, facts = Differentiation(_free_scope(graph, prefix)), Inferrer(uses_hints=False).infer(scratch)
     first_new_id = scratch.num_node_ids
     with scratch.name_scope(walk.scope):
         seeds = [(y, _seed(y, weight, facts)) for y, weight in zip(twins(results), weights)]

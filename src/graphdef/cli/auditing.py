@@ -33,7 +33,7 @@ def audit(models: tuple[str, ...], fail_on: str, show_all: bool, tags: list[str]
     errors = []
     for path in models:
         try:
-            findings = audit(load(path, tags=tags), ordinary=show_all or fail_on == "ordinary")
+            findings = audit(load(path, tags=tags), show_all=show_all or fail_on == "ordinary")
         except GraphError as error:
             errors.append({"model": path, "message": str(error)})
             lines = [printable(f"{shown(path)}: not audited: {error}")]

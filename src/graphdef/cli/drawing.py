@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from graphdef.cli import options
-from graphdef.model.files import shown
 from graphdef.model.loading import load
 
 _POSITIVE = click.IntRange(min=1)
@@ -22,7 +21,7 @@ _POSITIVE = click.IntRange(min=1)
 @click.option("--radius", type=_POSITIVE, default=2, metavar="N", help="How many steps --around goes. Default: 2.")
 @click.option("--function", metavar="NAME", help="Draw the body of a function.")
 @click.option("--signature", metavar="NAME", help="Default: serving_default, or else all.")
-@click.option("--all", "everything", is_flag=True, help="Keep savers, initialisers, gradients, constants and calls.")
+@click.option("--all", "show_all", is_flag=True, help="Keep savers, initialisers, gradients, constants and calls.")
 @options.loading
 @options.as_json
 def draw(
@@ -32,10 +31,7 @@ def draw(
     from graphdef.reports.draw import draw
 
     draw(load(model, tags=tags, checkpoint=checkpoint), dest, overwrite=force, **view)
-    if as_json:
-        options.print_json({"path": dest})
-    else:
-        click.echo(f"wrote {shown(dest)}")
+    options.print_written(dest, as_json)
 
 
 COMMANDS = [draw]

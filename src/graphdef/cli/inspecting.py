@@ -29,18 +29,11 @@ def info(
     counting = {name: value for name, value in counting.items() if value not in (None, {})}
     if counting and not flops:
         raise click.UsageError("--depth, --input-shape, --signature, --inputs and --outputs need --flops.")
-    loaded = load(model, tags=tags, checkpoint=checkpoint)
-    report = info(loaded)
-    text = format_info(report)
-    if flops:
-        from graphdef.reports.costs import costs, format_costs
-
-        report["costs"] = costs(loaded, **counting)
-        text += f"\n\n{format_costs(report['costs'])}"
+    report = info(load(model, tags=tags, checkpoint=checkpoint), flops=flops, **counting)
     if as_json:
         options.print_json(report)
     else:
-        click.echo(text)
+        click.echo(format_info(report))
 
 
 @click.command()

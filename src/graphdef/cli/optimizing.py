@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from graphdef.cli import options
+from graphdef.cli.feeds import read_feeds
 from graphdef.cli.rewriting import open_for, write_computation
 from graphdef.errors import printable
 from graphdef.model.loading import load
@@ -57,7 +58,6 @@ def optimize(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_js
     from graphdef.passes.metering import OptimizeReport
     from graphdef.passes.optimize import optimize
     from graphdef.reports.optimized import describe_optimized, format_optimized
-    from graphdef.session.computation import read_feeds
 
     model, report = open_for(src, dest, force, tags, checkpoint), OptimizeReport()
     flags |= {
@@ -83,13 +83,11 @@ def optimize(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_js
 @click.option("--prefix-a", default="", metavar="SCOPE", help="A name scope for the nodes of A.")
 @click.option("--prefix-b", default="", metavar="SCOPE", help="A name scope for the nodes of B.")
 @options.as_json
-def merge(
-    a: str, b: str, dest: str, force: bool, connect: list[tuple[str, str]], prefix_a: str, prefix_b: str, as_json: bool
-) -> None:
+def merge(a: str, b: str, dest: str, force: bool, as_json: bool, **joining: Any) -> None:
     """Join two models, frozen, so that outputs of A feed inputs of B."""
     from graphdef.passes.merge import merge
 
-    merged = merge(open_for(a, dest, force, None, None), load(b), connect or None, prefixes=(prefix_a, prefix_b))
+    merged = merge(open_for(a, dest, force, None, None), load(b), **joining)
     write_computation(merged, dest, force, as_json)
 
 

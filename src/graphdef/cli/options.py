@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from graphdef.errors import printable
 from graphdef.shapes import Shape
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -93,6 +94,13 @@ def source_and_destination(function: F) -> F:
 
 def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2))
+
+
+def print_written(dest: str, as_json: bool) -> None:
+    if as_json:
+        print_json({"path": dest})
+    else:
+        click.echo(f"wrote {printable(dest)}")
 
 
 def feeds(function: F) -> F:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from graphdef.cli import forking, options, tuning
+from graphdef.cli.feeds import read_feeds
 from graphdef.errors import InvalidArgumentError, printable
 from graphdef.model import files
 from graphdef.model.loading import load
@@ -45,7 +46,6 @@ def _write_onnx(model: Model, dest: str, force: bool, as_json: bool, flags: dict
         forking.leave_a_core_free()
     from graphdef.onnx.conversion import Conversion
     from graphdef.reports.optimized import describe_verdict, format_verdict
-    from graphdef.session.computation import read_feeds
 
     flags |= {name: read_feeds(flags[name]) for name in ("bind", "feeds") if name in flags}
     exported, verdict = Conversion(model, **flags, ahead=forking.in_child if works_ahead else None).write(dest, force)
@@ -77,7 +77,6 @@ def convert(
     SavedModel gets a signature from --inputs and --outputs, or from its likely ones. For ONNX, one computation is
     frozen, optimised and verified; --input-shape, --bind, --feed and --no-verify are for that.
     """
-    from graphdef.model.saving import format_of
     from graphdef.passes.convert import convert
 
     verify = choice.pop("verify")
@@ -91,8 +90,7 @@ def convert(
         _write_onnx(model, dest, force, as_json, choice | for_onnx)
         return
     convert(model.copy_of_tag_set() if tags else model, dest, **choice).save(dest, overwrite=force, text=text)
-    if as_json:
-        options.print_json({"path": dest})
+    options.print_written(dest, as_json)
 
 
 @click.command()
@@ -120,10 +118,7 @@ def freeze(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json
     """Inline functions and turn variables into constants."""
     from graphdef.passes.freeze import freeze
 
-    if bound := choice.pop("bind"):
-        from graphdef.session.computation import read_feeds
-
-        choice["bind"] = read_feeds(bound)
+    choice["bind"] = read_feeds(choice["bind"])
     write_computation(freeze(open_for(src, dest, force, tags, checkpoint), **choice), dest, force, as_json)
 
 
@@ -142,7 +137,7 @@ def freeze(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json
 @options.as_json
 def edit(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json: bool, **flags: Any) -> None:
     """Rename, change signatures and devices. Edits apply in the order of the options below."""
-    from graphdef.passes import edit
+    from graphdef.passes.edit import edit
 
     if not any(value for name, value in flags.items() if name not in ("signature", "inputs", "outputs")):
         raise click.UsageError("Say what to edit; --help lists the edits.")
@@ -150,33 +145,12 @@ def edit(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json: 
         raise click.UsageError("--inputs and --outputs go with --add-signature.")
     if format_of(dest) in ("graphdef", "weights") and any(flags[name] for name in _SIGNATURE_EDITS):
         raise InvalidArgumentError(f"{printable(dest)} can hold no signature; write a SavedModel or a .meta file")
-    model = open_for(src, dest, force, tags, checkpoint)
-    for old, new in flags["rename"]:
-        edit.rename_tensor(model, old, new)
-    for old, new in flags["rename_signature"]:
-        model.signatures.rename(old, new)
-    for old, new in flags["rename_key"]:
-        edit.rename_key(model, old, new, flags["signature"])
-    if flags["add_signature"]:
-        edit.add_signature(model, flags["add_signature"], flags["signature"], flags["inputs"], flags["outputs"])
-    for name in flags["drop_signature"] or ():
-        del model.signatures[name]
-    if flags["input_shapes"]:
-        from graphdef.passes.resizing import set_input_shapes
-
-        model = set_input_shapes(model, flags["input_shapes"], signature=flags["signature"])
-    if flags["clear_devices"]:
-        edit.set_devices(model, "")
-    for setting in flags["set_device"]:
-        pattern, _, device = setting.rpartition("=")
-        edit.set_devices(model, device, pattern or "*")
-    if flags["strip_default_attrs"]:
-        edit.strip_default_attrs(model)
-    model.save(dest, overwrite=force)
-    if as_json:
-        options.print_json({"path": dest})
-    else:
-        click.echo(f"wrote {printable(dest)}")
+    flags |= {name: dict(flags[name]) for name in ("rename", "rename_signature", "rename_key")}
+    flags["set_device"] = {
+        pattern or "*": device for pattern, _, device in (text.rpartition("=") for text in flags["set_device"])
+    }
+    edit(open_for(src, dest, force, tags, checkpoint), **flags).save(dest, overwrite=force)
+    options.print_written(dest, as_json)
 
 
 COMMANDS = [convert, extract, freeze, edit]

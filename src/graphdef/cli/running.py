@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from graphdef.cli import options
+from graphdef.cli.feeds import read_feeds
 from graphdef.errors import printable
 from graphdef.ir.node import Node
 from graphdef.model import files
@@ -79,7 +80,7 @@ def run(
     """Run a model."""
     from graphdef.model.arrays import save_arrays
     from graphdef.reports import results
-    from graphdef.session.computation import read_feeds, run_computation
+    from graphdef.session.computation import run_computation
 
     if save is not None:
         files.check_destination(Path(save), force)

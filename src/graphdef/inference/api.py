@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from graphdef.inference.engine import Facts, Inferrer
 from graphdef.ir.attr_checks import OUTPUT_SHAPES
-from graphdef.ir.graph import Graph
+from graphdef.ir.graph import Graph, check_graph
 from graphdef.ir.output import Output
+from graphdef.ir.placeholders import InputShapes
 from graphdef.ir.problems import Problem, refuse_errors
 from graphdef.rules.facts import Fact
 from graphdef.schema import attributes
-from graphdef.shapes import Dim, Shape
+from graphdef.shapes import Shape
 
-InputShapes = Mapping[str, Iterable[Dim] | None] | Mapping[Output, Iterable[Dim] | None]
 _BARS_INFERENCE = ("attribute", "cycle", "dangling-input", "dtype", "input-count", "no-such-output", "open-input")
 
 
@@ -48,6 +48,7 @@ def infer_shapes(graph: Graph, input_shapes: InputShapes | None = None) -> Shape
 
     `input_shapes` overrides the shapes of some tensors. Shapes recorded in the file are then passed over.
     """
+    check_graph(graph)
     tensors = {graph.tensor(tensor): Shape(shape) for tensor, shape in (input_shapes or {}).items()}
     given = {tensor: Fact(shape, dtype=tensor.dtype.base) for tensor, shape in tensors.items()}
     refuse_errors(problem for problem in graph.validate() if problem.code in _BARS_INFERENCE)

@@ -28,7 +28,7 @@ class Body:
     def __init__(self, function: Function, proto: FunctionDef, bound: Mapping[str, AttrValue] | None = None) -> None:
         self.graph = graph = Graph(function.library.ops)
         graph.library, graph.function = function.library, function
-        graph.listeners.append(self)
+        graph._listeners.append(self)
         self._proto = proto
         self._is_instance = bound is not None
         self._declared: dict[Node, Message] = {}  # the ArgDef behind each argument and result

@@ -91,7 +91,7 @@ def bypass(graph: Graph, node: Node, input: int = 0) -> None:
             for source in (*producers, *waits_for) if edge.is_control or len(producers) > 1 else waits_for:
                 graph.add_control_edge(source, edge.dst)
     for index, stand_in in enumerate(stand_ins):
-        node.output(index).replace_uses(stand_in)
+        node.output(index)._move_uses(stand_in)
     graph.remove_node(node)
 
 

@@ -42,7 +42,7 @@ class Graph:
         self.library = FunctionLibrary(self.ops)
         self.function: Function | None = None
         """The function whose body this is, if any."""
-        self.listeners: list[Listener] = []
+        self._listeners: list[Listener] = []
         self.revision = 0
         """Goes up with every edit of a node or an edge."""
         self._shell = GraphDef(versions={"producer": release.GRAPH_VERSION})  # all but nodes and functions
@@ -69,16 +69,16 @@ class Graph:
     @classmethod
     def from_proto(cls, graph_def: object, ops: OpRegistry | None = None) -> Graph:
         """Read a GraphDef: our message, TensorFlow's, or its bytes."""
-        return cls.adopt(binary.own(GraphDef, graph_def), ops)
+        return cls._adopt(binary.own(GraphDef, graph_def), ops)
 
     @classmethod
     def from_text(cls, text: str | bytes, ops: OpRegistry | None = None) -> Graph:
         from graphdef.proto import text_reader
 
-        return cls.adopt(text_reader.parse(GraphDef, text), ops)
+        return cls._adopt(text_reader.parse(GraphDef, text), ops)
 
     @classmethod
-    def adopt(cls, graph_def: GraphDef, ops: OpRegistry | None = None) -> Graph:
+    def _adopt(cls, graph_def: GraphDef, ops: OpRegistry | None = None) -> Graph:
         """As `from_proto`, without a copy: the message is taken apart, and must not be used afterwards."""
         graph = cls(ops)
         with reading.paused_collector():
@@ -86,7 +86,7 @@ class Graph:
             reading.wire(graph, nodes, (node._proto.input[:] for node in nodes))
         graph_def.ClearField("node")
         if graph_def.HasField("library"):
-            graph.library.adopt(graph_def.library)
+            graph.library._adopt(graph_def.library)
             graph_def.ClearField("library")
             graph_def.library.SetInParent()
         graph._shell = graph_def
@@ -95,10 +95,10 @@ class Graph:
 
     def to_proto(self) -> GraphDef:
         graph_def = GraphDef()
-        self.write_into(graph_def)
+        self._write_into(graph_def)
         return graph_def
 
-    def write_into(self, graph_def: GraphDef) -> None:
+    def _write_into(self, graph_def: GraphDef) -> None:
         """As `to_proto`, into a message that is part of a larger one."""
         graph_def.CopyFrom(self._shell)
         with reading.paused_collector():
@@ -113,7 +113,7 @@ class Graph:
     def to_bytes(self) -> bytes:
         return binary.encode(self.to_proto())
 
-    def to_chunks(self) -> Iterator[bytes]:
+    def _to_chunks(self) -> Iterator[bytes]:
         """The bytes of `to_bytes` in pieces, so that large constants are never all copied at once."""
         rest = binary.clone(self._shell)
         self._write_library(rest)
@@ -147,7 +147,7 @@ class Graph:
 
     def add_function_library(self, library: object) -> None:
         """Add every function and gradient of a FunctionDefLibrary, or on a conflict none."""
-        self.library.add_library(library)
+        self.library._add_library(library)
 
     # Looking things up
 
@@ -299,7 +299,7 @@ class Graph:
             edge.dst._rewired = True
         self._colocation_index().redirect(old_name, name)
         self._feed_those_waiting(node)
-        for listener in self.listeners:
+        for listener in self._listeners:
             listener.renamed(node, old_name)
 
     def _colocation_index(self) -> ColocationIndex:
@@ -319,7 +319,7 @@ class Graph:
     # Nodes
 
     @contextmanager
-    def only_adding(self) -> Iterator[None]:
+    def _only_adding(self) -> Iterator[None]:
         """Inside it, the nodes that exist now cannot be changed, so removing the new ones undoes everything."""
         outer, self._first_changeable_id = self._first_changeable_id, len(self._nodes)
         try:
@@ -373,7 +373,7 @@ class Graph:
         del self._by_name[node._name]
         self.revision += 1
         self._colocation_index().redirect(node._name, None)
-        for listener in self.listeners:
+        for listener in self._listeners:
             listener.removed(node)
 
     # Edges
@@ -454,7 +454,6 @@ class Graph:
     add_op = adding.add_op
     constant = adding.constant
     redefine = adding.redefine
-    set_constant = adding.set_constant
     bypass = editing.bypass
     insert_on_edge = editing.insert_on_edge
     remove_nodes = editing.remove_nodes
@@ -475,6 +474,11 @@ class Graph:
         """The picture that a notebook shows. Drawing is a higher layer, so it is imported by name."""
         svg: str | None = importlib.import_module("graphdef.reports.draw").notebook_svg(self)
         return svg
+
+
+def check_graph(graph: object) -> None:
+    if not isinstance(graph, Graph):
+        raise InvalidArgumentError(f"Expected a Graph, such as model.graph, not a {type(graph).__name__}")
 
 
 def _unpickle(ops: OpRegistry, state: copying.Snapshot) -> Graph:

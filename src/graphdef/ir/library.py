@@ -25,7 +25,7 @@ class FunctionLibrary:
         self._read = FunctionDefLibrary()  # never changed, so copies share it
         self._edits = 0
 
-    def adopt(self, library: FunctionDefLibrary) -> None:
+    def _adopt(self, library: FunctionDefLibrary) -> None:
         """Start from a file's library. A function may shadow an op there; `validate()` says so."""
         self._read = library
         for proto in library.function:
@@ -90,7 +90,7 @@ class FunctionLibrary:
         self._add_all([proto], [])
         return self._functions[proto.signature.name]
 
-    def add_library(self, library: object) -> None:
+    def _add_library(self, library: object) -> None:
         proto = binary.own(FunctionDefLibrary, library.to_proto() if isinstance(library, FunctionLibrary) else library)
         self._add_all(proto.function, [(entry.function_name, entry.gradient_func) for entry in proto.gradient])
         extra = [entry for entry in proto.registered_gradients if entry not in self._read.registered_gradients]
@@ -214,5 +214,5 @@ def _definition(function: object) -> FunctionDef:
 def _unpickle(ops: OpRegistry, data: bytes, revision: int) -> FunctionLibrary:
     library = FunctionLibrary(ops)
     library._edits = revision
-    library.adopt(FunctionDefLibrary.FromString(data))
+    library._adopt(FunctionDefLibrary.FromString(data))
     return library

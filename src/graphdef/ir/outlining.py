@@ -10,7 +10,7 @@ from graphdef.ir import frames, kinds
 from graphdef.ir.bodies import RESULT_SUFFIX
 from graphdef.ir.effects import Effect, Effects
 from graphdef.ir.function import Function
-from graphdef.ir.graph import Graph
+from graphdef.ir.graph import Graph, check_graph
 from graphdef.ir.names import check_name
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
@@ -26,16 +26,17 @@ def make_function(
     outputs: Iterable[Output | str],
     *,
     output_names: Sequence[str] | None = None,
-    control_outputs: Iterable[Node] = (),
+    control_results: Iterable[Node] = (),
 ) -> Function:
-    """Add to the graph's library a function that computes `outputs` from `inputs` and runs `control_outputs`.
+    """Add to the graph's library a function that computes `outputs` from `inputs` and runs `control_results`.
 
     The graph's nodes stay as they are. Call the function with `graph.add_op(name, inputs)`.
     """
+    check_graph(graph)
     check_name(name)
     with located(f"Cannot make function {quoted(name)}"):
         arguments, results = [graph.tensor(t) for t in inputs], [graph.tensor(t) for t in outputs]
-        targets = list(control_outputs)
+        targets = list(control_results)
         nodes = needed_nodes(graph, [*results, *targets], arguments)
         _check(graph, nodes, arguments, results, output_names)
 

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from graphdef.dtypes import DType
-from graphdef.shapes import SCALAR, UNKNOWN, Shape
+from graphdef.ir.output import Output
+from graphdef.shapes import SCALAR, UNKNOWN, Dim, Shape
 
 if TYPE_CHECKING:
     from graphdef.ir.graph import Graph
     from graphdef.ir.node import Node
+
+InputShapes = Mapping[str, Iterable[Dim] | None] | Mapping[Output, Iterable[Dim] | None]
 
 LAST_VERSION_WITHOUT_SCALARS = 21
 

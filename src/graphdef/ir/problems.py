@@ -21,11 +21,13 @@ class Problem:
     code: str
     """The kind of problem, for programs: `unknown-op`, `dangling-input`, `dtype` and so on."""
     function: str | None = None
+    tags: tuple[str, ...] = ()
+    """The tag set, where a model has several."""
 
     @property
     def text(self) -> str:
         """The message with its place."""
-        places = (("function", self.function), ("node", self.node))
+        places = (("tag set", ",".join(self.tags) or None), ("function", self.function), ("node", self.node))
         place = ", ".join(f"{kind} {quoted(name)}" for kind, name in places if name is not None)
         return f"{place}: {self.message}" if place else self.message
 

@@ -33,7 +33,7 @@ def at_hand(model: Model, metas: Iterable[MetaGraph]) -> dict[str, Path]:
     """The files of the assets by name, with a warning for each that is missing."""
     found = {}
     for filename in sorted({name for meta in metas for name in meta.assets.values()}):
-        if model.origin.assets_folder and (source := model.asset_path(filename)).is_file():
+        if model._origin.assets_folder and (source := model.asset_path(filename)).is_file():
             found[filename] = source
         else:
             warnings.warn(f"The asset {quoted(filename)} is missing, so the result lacks it too", GraphWarning, 2)

@@ -34,7 +34,7 @@ def load(
         if file is None or file is path:
             if prefix := find_prefix(path):
                 origin = Origin("checkpoint", path)
-                return Model(Graph(ops), variables=VariableWeights(open_checkpoint(prefix)), origin=origin)
+                return Model._of([MetaGraph(Graph(ops))], VariableWeights(open_checkpoint(prefix)), origin, None)
             if file is None:
                 raise _no_model_in(path)
         metas, origin, prefix = _read(file, file is not path, ops)
@@ -42,7 +42,7 @@ def load(
     objects = binary.encode(metas[0].proto.object_graph_def)
     variables = VariableWeights(weights, objects) if weights else None
     with located(files.shown(path)):
-        return Model(metas, variables=variables, origin=replace(origin, path=path), tags=tags)
+        return Model._of(metas, variables, replace(origin, path=path), tags)
 
 
 def _read(file: Path, owns_folder: bool, ops: OpRegistry | None) -> tuple[list[MetaGraph], Origin, Path | None]:
@@ -58,7 +58,7 @@ def _read(file: Path, owns_folder: bool, ops: OpRegistry | None) -> tuple[list[M
                 beside = file.with_name(file.name.removesuffix(".pbtxt")).with_suffix("")
                 prefix = find_prefix(beside) if beside != file and not beside.is_dir() else None
                 return [MetaGraph.adopt(message, ops)], replace(origin, format="metagraph"), prefix
-            meta = MetaGraph(Graph.adopt(message, ops))
+            meta = MetaGraph(Graph._adopt(message, ops))
             if origin.assets_folder:
                 frozen_assets.recognise(meta, origin.assets_folder)
             return [meta], origin, None

@@ -34,7 +34,7 @@ class MetaGraph:
         self._references: References | None = None
         self._was_edited = False
         self._captures: dict[int, int] = {}
-        graph.listeners.append(self)
+        graph._listeners.append(self)
 
     @classmethod
     def adopt(cls, proto: MetaGraphDef, ops: OpRegistry | None = None) -> MetaGraph:
@@ -47,7 +47,7 @@ class MetaGraph:
                 if op.name not in functions and op.name not in ops:
                     ops.register_proto(op)
         has_graph = proto.HasField("graph_def")
-        graph = Graph.adopt(proto.graph_def if has_graph else MetaGraphDef().graph_def, ops)
+        graph = Graph._adopt(proto.graph_def if has_graph else MetaGraphDef().graph_def, ops)
         proto.ClearField("graph_def")
         if has_graph:
             proto.graph_def.SetInParent()
@@ -92,7 +92,7 @@ class MetaGraph:
     def write_into(self, proto: MetaGraphDef) -> None:
         proto.CopyFrom(self.proto)
         if self.proto.HasField("graph_def") or self.graph.num_op_nodes:
-            self.graph.write_into(proto.graph_def)
+            self.graph._write_into(proto.graph_def)
         if self.is_edited or not self.proto.HasField("meta_info_def"):
             self._list_custom_ops(proto)
         if self.is_edited:

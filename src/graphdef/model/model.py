@@ -5,22 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from graphdef.errors import InvalidArgumentError, NotFoundError, listed, quoted
 from graphdef.ir.function import called_by
-from graphdef.ir.graph import Graph
-from graphdef.ir.node import Node
-from graphdef.ir.placeholders import declared_shape
+from graphdef.ir.graph import Graph, check_graph
 from graphdef.model import files
 from graphdef.model.meta_graph import SERVE, MetaGraph
 from graphdef.model.signatures import Signatures
-from graphdef.model.variables import Bindings
 from graphdef.model.weights import ConstantWeights, VariableWeights, Weights
-from graphdef.shapes import Shape
-
-if TYPE_CHECKING:
-    from graphdef.tensors import Array
 
 Format = Literal["graphdef", "metagraph", "saved_model", "checkpoint"]
 
@@ -46,45 +39,32 @@ class Origin:
 class Model:
     """One or more graphs with their signatures, weights and assets. `Model(graph)` wraps a graph to save it."""
 
-    def __init__(
-        self,
-        graph: Graph | MetaGraph | Iterable[MetaGraph],
-        *,
-        variables: VariableWeights | None = None,
-        origin: Origin | None = None,
-        tags: Iterable[str] | None = None,
-    ) -> None:
-        metas = [MetaGraph(graph)] if isinstance(graph, Graph) else [graph] if isinstance(graph, MetaGraph) else graph
-        self.meta_graphs = list(metas)
-        self.variables = variables
+    def __init__(self, graph: Graph) -> None:
+        check_graph(graph)
+        self.meta_graphs = [MetaGraph(graph)]
+        self.variables: VariableWeights | None = None
         """The values of the variables, if the model has a checkpoint."""
-        self.origin = origin or Origin()
-        self._tags = None if tags is None else {tags} if isinstance(tags, str) else set(tags)
-        if self._tags is not None:
-            self.meta  # noqa: B018 - wrong tags are refused at once
+        self._origin = Origin()
+        self._tags: set[str] | None = None
 
     @classmethod
-    def viewing(cls, graph: Graph) -> Model:
-        """A passing model of a graph, which does not follow the graph's edits and is not kept alive by it."""
-        model = cls(graph)
-        graph.listeners.remove(model.meta)
+    def _of(
+        cls, metas: list[MetaGraph], variables: VariableWeights | None, origin: Origin, tags: Iterable[str] | None
+    ) -> Model:
+        model = cls.__new__(cls)
+        model.meta_graphs, model.variables, model._origin, model._tags = metas, variables, origin, tag_set(tags)
+        if tags is not None:
+            with_tags(metas, model._tags)  # wrong tags are refused at once
         return model
 
     @property
     def format(self) -> Format:
-        return self.origin.format
+        return self._origin.format
 
     @property
     def meta(self) -> MetaGraph:
         """The tag set in use: the one asked for, or `serve`, or the only one."""
-        if self._tags is None and len(self.meta_graphs) == 1:
-            return self.meta_graphs[0]
-        wanted = {SERVE} if self._tags is None else self._tags
-        for meta in self.meta_graphs:
-            if set(meta.tags) == wanted:
-                return meta
-        available = listed(",".join(meta.tags) for meta in self.meta_graphs)
-        raise NotFoundError(f"There is no tag set {quoted(','.join(sorted(wanted)))}; choose with --tags: {available}")
+        return with_tags(self.meta_graphs, self._tags)
 
     @property
     def graph(self) -> Graph:
@@ -103,50 +83,15 @@ class Model:
         """The checkpoint's arrays, or if there is no checkpoint, the graph's constant weights."""
         return ConstantWeights(self.graph) if self.variables is None else self.variables
 
-    def bindings(self, meta: MetaGraph | None = None) -> Bindings:
-        return Bindings(meta or self.meta, None if self.variables is None else self.variables.checkpoint)
-
-    def variable_value(self, variable: Node, bindings: Bindings) -> Array | None:
-        """What the checkpoint holds for a variable node, or None if it is not meant to hold anything."""
-        source = None if self.variables is None else bindings.source(variable)
-        if source is None or self.variables is None:
-            return None
-        if source.key not in self.variables:
-            raise NotFoundError(f"The checkpoint has no entry {quoted(source.key)}, from which {variable} is restored")
-        array, stored, dtype = (
-            self.variables.read(source),
-            self.variables.spec(source.key).dtype,
-            variable.attrs["dtype"],
-        )
-        shape = declared_shape(variable)
-        if source.is_reshaped and shape.num_elements == array.size:
-            array = array.reshape(shape.dims)
-        if stored is not dtype and {stored.name, dtype.name} == {"float32", "bfloat16"}:
-            return array.astype(dtype.numpy)  # a saver widens bfloat16
-        if stored is not dtype or not shape.is_compatible_with(array.shape):
-            held = f"{quoted(source.key)} is {stored}{Shape(array.shape)}"
-            raise InvalidArgumentError(f"{variable} is {dtype}{shape}, but the checkpoint's {held}")
-        return array
-
-    def variable_content(self, variable: Node, bindings: Bindings) -> bytes | None:
-        """As `variable_value`, as bytes, if the checkpoint holds exactly the floats that the variable declares."""
-        weights, source = self.variables, bindings.source(variable)
-        if weights is None or weights.checkpoint is None or source is None or source.slice_spec:
-            return None
-        if source.key in weights.assigned or source.key not in weights.checkpoint.entries:
-            return None
-        is_exact = weights.spec(source.key) == (variable.attrs["dtype"], declared_shape(variable))
-        return weights.checkpoint.read_content(source.key) if is_exact else None
-
     def asset_path(self, filename: str) -> Path:
         """Where an asset is, or should be. It cannot be outside the model's assets."""
-        folder = self.origin.assets_folder
+        folder = self._origin.assets_folder
         if folder is None:
             raise NotFoundError(f"The asset {quoted(filename)} is not at hand: the model has no folder of assets")
         if Path(filename).anchor or ".." in Path(filename).parts:
             raise InvalidArgumentError(f"The asset {quoted(filename)} leads out of the model's folder of assets")
-        if self.origin.folder is not None:
-            return files.inside(self.origin.folder, Path(folder.name, filename))
+        if self._origin.folder is not None:
+            return files.inside(self._origin.folder, Path(folder.name, filename))
         return files.inside(folder, filename)
 
     def drop_unreachable_functions(self) -> None:
@@ -168,14 +113,7 @@ class Model:
 
     def _with(self, metas: list[MetaGraph]) -> Model:
         variables = None if self.variables is None else self.variables.copy()
-        return Model(metas, variables=variables, origin=self.origin, tags=self._tags if len(metas) > 1 else None)
-
-    def derived(self, graph: Graph) -> Model:
-        """A new model of a graph made from this one's. It has the assets' folder, and nothing else of this one."""
-        graph.listeners.clear()
-        return Model(
-            graph, origin=Origin(folder=self.origin.folder, assets_folder=self.origin.assets_folder, companions=())
-        )
+        return Model._of(metas, variables, self._origin, self._tags if len(metas) > 1 else None)
 
     def save(self, path: files.StrPath, *, overwrite: bool = True, text: bool | None = None) -> None:
         """Write the model atomically. The name picks the format: `.pb`, `.pbtxt`, `.meta`, `.onnx`, `.npz` or a folder.
@@ -189,3 +127,36 @@ class Model:
     def __repr__(self) -> str:
         nodes = sum(meta.graph.num_op_nodes for meta in self.meta_graphs)
         return f"<Model: {self.format}, {nodes:,} nodes>"
+
+
+def tag_set(tags: Iterable[str] | None) -> set[str] | None:
+    return None if tags is None else {tags} if isinstance(tags, str) else set(tags)
+
+
+def with_tags(metas: list[MetaGraph], tags: set[str] | None) -> MetaGraph:
+    if tags is None and len(metas) == 1:
+        return metas[0]
+    wanted = {SERVE} if tags is None else tags
+    for meta in metas:
+        if set(meta.tags) == wanted:
+            return meta
+    available = listed(",".join(meta.tags) for meta in metas)
+    raise NotFoundError(f"There is no tag set {quoted(','.join(sorted(wanted)))}; choose with --tags: {available}")
+
+
+def as_model(source: Model | Graph) -> Model:
+    """For a graph, a passing model, which does not follow the graph's edits and is not kept alive by it."""
+    if isinstance(source, Model):
+        return source
+    if not isinstance(source, Graph):
+        raise InvalidArgumentError(f"Expected a Model or a Graph, not a {type(source).__name__}; load() opens a file")
+    model = Model(source)
+    source._listeners.remove(model.meta)
+    return model
+
+
+def derived(model: Model, graph: Graph) -> Model:
+    """A new model of a graph that was made from this one's. It has the folder of assets, and nothing else."""
+    graph._listeners.clear()
+    origin = Origin(folder=model._origin.folder, assets_folder=model._origin.assets_folder, companions=())
+    return Model._of([MetaGraph(graph)], None, origin, None)

@@ -33,7 +33,7 @@ def write(model: Model, path: Path, text: bool) -> None:
             )
     model = saver.loadable(model)
     message = _message(model)
-    data = files.text_of(message) if text else binary.encode(message, like=model.origin.data)
+    data = files.text_of(message) if text else binary.encode(message, like=model._origin.data)
     companions, variables, is_unchanged = list(_companions(model, path)), model.variables, _is_as_loaded(model, data)
 
     with files.staged(path) as draft:
@@ -56,7 +56,7 @@ def _is_checkpoint_file(relative: Path) -> bool:
 
 def _message(model: Model) -> SavedModel:
     is_new = model.format != "saved_model"
-    message = SavedModel(saved_model_schema_version=1) if is_new else SavedModel.FromString(model.origin.envelope)
+    message = SavedModel(saved_model_schema_version=1) if is_new else SavedModel.FromString(model._origin.envelope)
     for meta in model.meta_graphs:
         proto = message.meta_graphs.add()
         meta.write_into(proto)
@@ -68,8 +68,8 @@ def _message(model: Model) -> SavedModel:
 
 def _is_as_loaded(model: Model, data: bytes) -> bool:
     """Whether the fingerprint in the model's folder holds for `data` and the weights. The folder may be new."""
-    folder, variables = model.origin.folder, model.variables
-    if folder is None or data != model.origin.data:
+    folder, variables = model._origin.folder, model.variables
+    if folder is None or data != model._origin.data:
         return False
     if variables is not None and (
         variables.assigned or not variables.checkpoint or variables.checkpoint.prefix.absolute() != folder / VARIABLES
@@ -82,7 +82,7 @@ def _companions(model: Model, destination: Path) -> Iterator[tuple[Path, Path]]:
     """Each file or folder to carry over, with its place in the new folder."""
     for filename, source in frozen_assets.at_hand(model, model.meta_graphs).items():
         yield source, Path(ASSETS, filename)
-    folder, entries, target = model.origin.folder, model.origin.companions, os.path.realpath(destination)
+    folder, entries, target = model._origin.folder, model._origin.companions, os.path.realpath(destination)
     if folder is None:
         return
     in_place = os.path.realpath(folder) == target

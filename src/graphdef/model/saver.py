@@ -9,7 +9,8 @@ from graphdef.ir import kinds
 from graphdef.ir.node import Node
 from graphdef.model.meta_graph import MetaGraph
 from graphdef.model.model import Model
-from graphdef.model.variables import Source
+from graphdef.model.variables import Bindings
+from graphdef.model.weights import Source
 from graphdef.proto import SaverDef, VariableDef, binary
 
 
@@ -32,7 +33,7 @@ def loadable(model: Model) -> Model:
 
 def add_missing_saver(model: Model) -> None:
     """A SavedModel's variables are restored by its saver. A bare graph that was given a checkpoint has none."""
-    meta, bindings = model.meta, model.bindings()
+    meta, bindings = model.meta, Bindings(model.meta, model.variables)
     variables = meta.graph.select(op=kinds.VARIABLE)
     if model.variables is None:
         if bindings.restored.variables:

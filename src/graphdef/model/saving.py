@@ -49,9 +49,9 @@ def save(model: Model, destination: files.StrPath, overwrite: bool, text: bool |
     if kind == "weights":
         _write_weights(model, path)
     elif kind == "onnx":  # the export builds on the passes, which build on models
-        importlib.import_module("graphdef.onnx.conversion").to_onnx(model, path)
+        importlib.import_module("graphdef.onnx.conversion").to_onnx(model, path, overwrite=overwrite)
     elif kind == "saved_model":
-        keeps_text = text is None and model.format == "saved_model" and model.origin.is_text
+        keeps_text = text is None and model.format == "saved_model" and model._origin.is_text
         saved_model.write(model, path, bool(text) or keeps_text)
     elif kind == "metagraph":
         _write_meta_graph(model, path, as_text, overwrite)
@@ -72,9 +72,9 @@ def _write_graph_def(model: Model, path: Path, as_text: bool, overwrite: bool) -
         if as_text:
             draft.write_bytes(files.text_of(graph.to_proto()))
         elif model.format == "graphdef" and not graph.is_edited:
-            draft.write_bytes(binary.encode(graph.to_proto(), like=model.origin.data))
+            draft.write_bytes(binary.encode(graph.to_proto(), like=model._origin.data))
         else:
-            files.write_chunks(draft, graph.to_chunks())
+            files.write_chunks(draft, graph._to_chunks())
 
 
 def _write_meta_graph(model: Model, path: Path, as_text: bool, overwrite: bool) -> None:
@@ -82,7 +82,7 @@ def _write_meta_graph(model: Model, path: Path, as_text: bool, overwrite: bool) 
     model.meta.write_into(message)
     object_graph.bring_up_to_date(model.meta, message)
     with _assets_beside(model, path, overwrite), files.staged(path) as draft:
-        draft.write_bytes(files.text_of(message) if as_text else binary.encode(message, like=model.origin.data))
+        draft.write_bytes(files.text_of(message) if as_text else binary.encode(message, like=model._origin.data))
         if model.variables is not None:
             prefix = path.with_name(path.name.removesuffix(".pbtxt")).with_suffix("")
             files.check_destination(prefix.with_name(f"{prefix.name}.index"), overwrite)

@@ -9,10 +9,12 @@ from graphdef.ir import kinds
 from graphdef.ir.names import parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
+from graphdef.ir.placeholders import InputShapes
 from graphdef.ir.traversal import needed_nodes
 from graphdef.model.meta_graph import MetaGraph
 from graphdef.model.roles import guess_roles
 from graphdef.model.signatures import DEFAULT_SIGNATURE, PREDICT, Signature
+from graphdef.shapes import Shape
 
 TensorSpec = str | Output | Iterable[str | Output] | Mapping[str, str | Output] | None
 """A tensor, several, or a mapping from keys to tensors. A name is its own key, unless it is written `key=name`."""
@@ -38,6 +40,11 @@ def input_named(meta: MetaGraph, name: str, signature: str | None = None) -> Out
     if chosen is not None and name in meta.signatures[chosen].inputs:
         return meta.signatures[chosen].inputs[name]
     return meta.graph.tensor(name)
+
+
+def shapes_by_input(meta: MetaGraph, input_shapes: InputShapes, signature: str | None) -> dict[Output, Shape]:
+    names = ((name.name if isinstance(name, Output) else name, shape) for name, shape in input_shapes.items())
+    return {input_named(meta, name, signature): Shape(shape) for name, shape in names}
 
 
 def are_at_top_level(meta: MetaGraph, signature: str | None, *specs: TensorSpec) -> bool:

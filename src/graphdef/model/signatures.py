@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -45,9 +45,8 @@ def known_shape(tensor: Output) -> Shape:
     return shape if isinstance(shape, Shape) else UNKNOWN
 
 
-def tensor_info(tensor: Output, shape: Shape | None = None) -> TensorInfo:
-    shape = known_shape(tensor) if shape is None else shape
-    return TensorInfo(name=tensor.name, dtype=tensor.dtype.base.enum, tensor_shape=shape.to_proto())
+def tensor_info(tensor: Output) -> TensorInfo:
+    return TensorInfo(name=tensor.name, dtype=tensor.dtype.base.enum, tensor_shape=known_shape(tensor).to_proto())
 
 
 def components(key: str, info: TensorInfo) -> dict[str, str]:
@@ -150,17 +149,13 @@ class Signatures(MutableMapping[str, Signature]):
         return Signature(Tensors(self._meta, name, "inputs"), Tensors(self._meta, name, "outputs"), method_name)
 
     def __setitem__(self, name: str, signature: Signature) -> None:
-        self.set(name, signature)
-
-    def set(self, name: str, signature: Signature, shapes: Mapping[Output, Shape] | None = None) -> None:
-        """Add or replace a signature, stating `shapes` for its tensors."""
         if not name or name.startswith(_INTERNAL_PREFIX):
             raise InvalidArgumentError(f"{quoted(name)} cannot name a signature")
         proto = SignatureDef(method_name=signature.method_name)
         for infos, tensors in ((proto.inputs, signature.inputs), (proto.outputs, signature.outputs)):
             for key, tensor in tensors.items():
                 tensor = self._meta.graph.tensor(tensor)
-                infos[key].CopyFrom(tensor_info(tensor, shapes.get(tensor) if shapes else None))
+                infos[key].CopyFrom(tensor_info(tensor))
         self._meta.edit().signature_def[name].CopyFrom(proto)
 
     def __delitem__(self, name: str) -> None:
@@ -172,7 +167,7 @@ class Signatures(MutableMapping[str, Signature]):
         if new_name != name:
             if new_name in self:
                 raise InvalidArgumentError(f"There is a signature {quoted(new_name)} already")
-            self.set(new_name, Signature())
+            self[new_name] = Signature()
             signatures = self._meta.edit().signature_def
             signatures[new_name].CopyFrom(binary.clone(signatures[name]))
             del signatures[name]

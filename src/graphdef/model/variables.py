@@ -4,30 +4,27 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from graphdef.errors import GraphError
+from graphdef.errors import GraphError, InvalidArgumentError, NotFoundError, quoted
 from graphdef.ir import kinds
 from graphdef.ir.function import callee, is_call
 from graphdef.ir.names import parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
+from graphdef.ir.placeholders import declared_shape
 from graphdef.ir.resources import ResourceId, resource_id
 from graphdef.model import trackables
-from graphdef.model.checkpoint import Checkpoint
 from graphdef.model.meta_graph import MetaGraph
+from graphdef.model.weights import Source, VariableWeights
+from graphdef.shapes import Shape
+
+if TYPE_CHECKING:
+    from graphdef.tensors import Array
 
 _RESTORE = ("RestoreV2", "Restore", "RestoreSlice")
 _PASSES_ON = ("Identity", "Reshape", "Cast", "RefIdentity")
 _MAX_CALLS = 10_000
-
-
-@dataclass(frozen=True)
-class Source:
-    """An entry of a checkpoint, or the part of it that a slice spec such as `10 4 0,5:-` names."""
-
-    key: str
-    slice_spec: str = ""
-    is_reshaped: bool = False
 
 
 @dataclass
@@ -41,8 +38,9 @@ class Restored:
 class Bindings:
     """The saver knows best. A TensorFlow 2 model's object graph knows variables that its saver skips."""
 
-    def __init__(self, meta: MetaGraph, checkpoint: Checkpoint | None) -> None:
-        self._meta, self._checkpoint = meta, checkpoint
+    def __init__(self, meta: MetaGraph, weights: VariableWeights | None) -> None:
+        self._meta, self._weights = meta, weights
+        self._checkpoint = None if weights is None else weights.checkpoint
 
     @cached_property
     def restored(self) -> Restored:
@@ -68,6 +66,38 @@ class Bindings:
             names = (variable.name, identity[1])
             return next((Source(name) for name in names if name in self._checkpoint.entries), None)
         return None
+
+    def value(self, variable: Node) -> Array | None:
+        """What the checkpoint holds for a variable node, or None if it is not meant to hold anything."""
+        source = None if self._weights is None else self.source(variable)
+        if source is None or self._weights is None:
+            return None
+        if source.key not in self._weights:
+            raise NotFoundError(f"The checkpoint has no entry {quoted(source.key)}, from which {variable} is restored")
+        array, stored, dtype = (
+            self._weights.read(source),
+            self._weights.spec(source.key).dtype,
+            variable.attrs["dtype"],
+        )
+        shape = declared_shape(variable)
+        if source.is_reshaped and shape.num_elements == array.size:
+            array = array.reshape(shape.dims)
+        if stored is not dtype and {stored.name, dtype.name} == {"float32", "bfloat16"}:
+            return array.astype(dtype.numpy)  # a saver widens bfloat16
+        if stored is not dtype or not shape.is_compatible_with(array.shape):
+            held = f"{quoted(source.key)} is {stored}{Shape(array.shape)}"
+            raise InvalidArgumentError(f"{variable} is {dtype}{shape}, but the checkpoint's {held}")
+        return array
+
+    def content(self, variable: Node) -> bytes | None:
+        """As `value`, as bytes, if the checkpoint holds exactly the floats that the variable declares."""
+        weights, source = self._weights, self.source(variable)
+        if weights is None or weights.checkpoint is None or source is None or source.slice_spec:
+            return None
+        if source.key in weights.assigned or source.key not in weights.checkpoint.entries:
+            return None
+        is_exact = weights.spec(source.key) == (variable.attrs["dtype"], declared_shape(variable))
+        return weights.checkpoint.read_content(source.key) if is_exact else None
 
     @cached_property
     def _objects(self) -> dict[ResourceId, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, MutableMapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,12 +15,20 @@ from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
 from graphdef.model import files, trackables
 from graphdef.model.checkpoint import Checkpoint, parse_slice_spec, write_checkpoint
-from graphdef.model.variables import Source
 from graphdef.proto import SavedObjectGraph, binary
 from graphdef.shapes import Shape
 
 if TYPE_CHECKING:
     from graphdef.tensors import Array
+
+
+@dataclass(frozen=True)
+class Source:
+    """An entry of a checkpoint, or the part of it that a slice spec such as `10 4 0,5:-` names."""
+
+    key: str
+    slice_spec: str = ""
+    is_reshaped: bool = False
 
 
 class WeightSpec(NamedTuple):

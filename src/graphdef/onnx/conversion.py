@@ -11,16 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from graphdef.errors import GraphWarning, NotFoundError, UnsupportedError, VerificationError, listed, quoted
-from graphdef.inference.api import InputShapes
 from graphdef.ir import frames
+from graphdef.ir.graph import Graph
+from graphdef.ir.placeholders import InputShapes
 from graphdef.model import files
-from graphdef.model.model import Model
+from graphdef.model.model import Model, as_model
 from graphdef.model.selection import TensorSpec
 from graphdef.model.signatures import Signature
 from graphdef.onnx.exported import DEFAULT_OPSET, Exported, Runtime, export
 from graphdef.passes import pipeline
+from graphdef.passes.edit import edit
 from graphdef.passes.optimize import Job
-from graphdef.passes.resizing import set_input_shapes
 from graphdef.passes.verification import Baseline, Verdict
 from graphdef.rewrite.raising import raise_control_flow
 from graphdef.session.feeding import as_fed
@@ -49,8 +50,7 @@ class Conversion:
     def __post_init__(self) -> None:
         model = self.model
         if self.input_shapes:
-            shapes = {getattr(name, "name", str(name)): shape for name, shape in self.input_shapes.items()}
-            model = set_input_shapes(model, shapes, signature=self.signature)
+            model = edit(model, signature=self.signature, input_shapes=self.input_shapes)
         choice: dict[str, Any] = {"signature": self.signature, "inputs": self.inputs, "outputs": self.outputs}
         self._job = Job(model, choice, self.bind or {}, pipeline.choose(None, (), (), exact=False), is_bounded=False)
 
@@ -60,7 +60,7 @@ class Conversion:
         self._optimized = self._job.result()
         graph, signature = self._job.graph, self._job.part.ends
         ends = self._ends = Signature(dict(signature.inputs), dict(signature.outputs))
-        graph.listeners.clear()
+        graph._listeners.clear()
         for node in graph.select(op="PlaceholderWithDefault"):
             if node.output() not in ends.inputs.values():
                 graph.redefine(node, "Identity", node.inputs)
@@ -110,18 +110,34 @@ class Conversion:
         return self.ahead(lambda: self._job.baseline(self._job.result(), None))
 
 
-def to_onnx(model: Model, path: files.StrPath | None = None, **options: Any) -> Any:
+def to_onnx(
+    model: Model | Graph,
+    path: files.StrPath | None = None,
+    *,
+    signature: str | None = None,
+    inputs: TensorSpec = None,
+    outputs: TensorSpec = None,
+    input_shapes: InputShapes | None = None,
+    bind: Mapping[str, Any] | None = None,
+    opset: int = DEFAULT_OPSET,
+    inputs_as_nchw: str | Iterable[str] = (),
+    verify: bool = True,
+    feeds: Mapping[str, Any] | None = None,
+    overwrite: bool = True,
+) -> Any:
     """One computation of a model as an `onnx.ModelProto`, verified on ONNX Runtime; or with `path`, as a file.
 
-    The options are `signature`, `inputs`, `outputs`, `bind`, `verify` and `feeds`, as for `optimize`; `opset`;
-    `inputs_as_nchw`, the keys of images to take channels first; and `input_shapes`, as for `set_input_shapes`.
+    `inputs_as_nchw` are the keys of images to take channels first. The rest is as for `optimize` and `edit`.
     """
-    conversion = Conversion(model, **options)
+    images = [inputs_as_nchw] if isinstance(inputs_as_nchw, str) else inputs_as_nchw
+    conversion = Conversion(
+        as_model(model), signature, inputs, outputs, opset, images, input_shapes, bind, verify, feeds
+    )
     if path is None:
         exported = conversion.export()
         verdict = conversion.check(exported.runtime(is_for_one_run=True))
     else:
-        exported, verdict = conversion.write(path)
+        exported, verdict = conversion.write(path, overwrite)
     if conversion.verify and not verdict.is_verified:
         warnings.warn(f"The ONNX model is unverified: {verdict.reason}", GraphWarning, stacklevel=2)
     return exported.proto() if path is None else None

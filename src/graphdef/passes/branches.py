@@ -118,7 +118,7 @@ def _narrow(space: Workspace, merge: Node, live: list[Edge], dead: set[Node]) ->
     graph.redefine(merge, merge.op, [tensors])
     if index_uses:
         original = graph.add_op("GatherV2", [slots, merge.output(1), 0], name=graph.unique_name(f"{merge.name}/index"))
-        merge.output(1).replace_uses(original.output())
+        merge.output(1)._move_uses(original.output())
 
 
 def _give_name_to_reader(merge: Node) -> None:
@@ -127,7 +127,7 @@ def _give_name_to_reader(merge: Node) -> None:
     graph.rename(merge, graph.unique_name(f"{name}/narrowed"))
     reader = graph.add_op("IdentityN", [list(merge.outputs)], name=name, device=merge.device)
     for old, new in zip(merge.outputs, reader.outputs):
-        old.replace_uses(new)
+        old._move_uses(new)
 
 
 def _pass_flags_inside(space: Workspace, node: Node) -> None:
@@ -159,5 +159,5 @@ def _with_flags(function: Function, flags: dict[int, bool]) -> Function:
     for index in used:
         argument = copy.arguments[index]
         flag = copy.body.constant(flags[index], name=copy.body.unique_name(f"{argument.node.name}/value"))
-        argument.replace_uses(flag, keep=copy.body.select(op=kinds.RESULT))
+        argument._move_uses(flag, keep=copy.body.select(op=kinds.RESULT))
     return copy

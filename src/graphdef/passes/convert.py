@@ -25,11 +25,11 @@ def convert(
     if not is_chosen and not becomes_saved_model:
         return model
     from graphdef.model.saver import add_missing_saver
-    from graphdef.passes.edit import add_signature
+    from graphdef.passes.edit import add_signature_to
 
     model = model.copy()
     if inputs or outputs or not model.signatures:
-        add_signature(model, signature or DEFAULT_SIGNATURE, None, inputs, outputs)
+        add_signature_to(model, signature or DEFAULT_SIGNATURE, None, inputs, outputs)
     elif signature:
         model.signatures[signature]
     add_missing_saver(model)

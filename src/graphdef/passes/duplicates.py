@@ -35,7 +35,7 @@ def merge_duplicates(space: Workspace) -> None:
             candidates.append(node)
             continue
         for old, new in zip(node.outputs, twin.outputs):
-            old.replace_uses(new)
+            old._move_uses(new)
         space.hand_over(node, twin)
         graph.remove_node(node)
 

@@ -1,8 +1,8 @@
-"""Edits to a whole model, made in place."""
+"""Edits to a whole model: names, signatures, input shapes and devices."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from graphdef.errors import InvalidArgumentError, NotFoundError, listed, quoted
@@ -10,14 +10,61 @@ from graphdef.ir import kinds
 from graphdef.ir.devices import is_valid_device
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import parse_input
-from graphdef.model.model import Model
+from graphdef.ir.placeholders import InputShapes
+from graphdef.model.model import Model, as_model
 from graphdef.model.selection import TensorSpec, are_at_top_level, computation_of, default_signature, select
 from graphdef.model.signatures import Tensors
 from graphdef.proto import binary
 from graphdef.rewrite.inlining import inline_within
 
 
-def rename_tensor(model: Model, old: str, new: str) -> None:
+def edit(
+    model: Model | Graph,
+    *,
+    signature: str | None = None,
+    rename: Mapping[str, str] | None = None,
+    rename_signature: Mapping[str, str] | None = None,
+    rename_key: Mapping[str, str] | None = None,
+    add_signature: str | None = None,
+    inputs: TensorSpec = None,
+    outputs: TensorSpec = None,
+    drop_signature: str | Iterable[str] | None = None,
+    input_shapes: InputShapes | None = None,
+    clear_devices: bool = False,
+    set_device: str | Mapping[str, str] | None = None,
+    strip_default_attrs: bool = False,
+) -> Model:
+    """A copy of the model with the edits of `graphdef edit`, made in the order of these arguments.
+
+    The renamings map old names to new ones. `set_device` may map patterns of node names to devices.
+    """
+    if (inputs or outputs) and not add_signature:
+        raise InvalidArgumentError("Inputs and outputs are for a signature to add; name it too")
+    model = as_model(model).copy()
+    for old, new in (rename or {}).items():
+        _rename_tensor(model, old, new)
+    for old, new in (rename_signature or {}).items():
+        model.signatures.rename(old, new)
+    for old, new in (rename_key or {}).items():
+        _rename_key(model, old, new, signature)
+    if add_signature:
+        add_signature_to(model, add_signature, signature, inputs, outputs)
+    for name in [drop_signature] if isinstance(drop_signature, str) else drop_signature or ():
+        del model.signatures[name]
+    if input_shapes:
+        from graphdef.passes.resizing import set_input_shapes  # no other edit needs the shape rules
+
+        set_input_shapes(model, input_shapes, signature)
+    if clear_devices:
+        _set_devices(model, "")
+    for pattern, device in ({"*": set_device} if isinstance(set_device, str) else set_device or {}).items():
+        _set_devices(model, device, pattern)
+    if strip_default_attrs:
+        _strip_default_attrs(model)
+    return model
+
+
+def _rename_tensor(model: Model, old: str, new: str) -> None:
     """Rename the node behind a tensor. Signatures, collections and the saver follow."""
     (old_node, old_index), (new_node, new_index) = parse_input(old), parse_input(new)
     if new_index != old_index and ":" in new:
@@ -27,7 +74,7 @@ def rename_tensor(model: Model, old: str, new: str) -> None:
     model.graph.rename(model.graph[old_node], new_node)
 
 
-def rename_key(model: Model, old: str, new: str, signature: str | None = None) -> None:
+def _rename_key(model: Model, old: str, new: str, signature: str | None = None) -> None:
     """Rename an input or output key in one signature, or in all that have it."""
     signatures = model.signatures.values() if signature is None else [model.signatures[signature]]
     every = [side for s in signatures for side in (s.inputs, s.outputs) if isinstance(side, Tensors)]
@@ -41,7 +88,7 @@ def rename_key(model: Model, old: str, new: str, signature: str | None = None) -
         side.rename(old, new)
 
 
-def add_signature(
+def add_signature_to(
     model: Model, name: str, like: str | None = None, inputs: TensorSpec = None, outputs: TensorSpec = None
 ) -> None:
     """Add a signature. Its tensors may be inside the functions that the signature `like`, or the default, calls."""
@@ -54,7 +101,7 @@ def add_signature(
     meta.signatures[name] = select(meta, like, inputs, outputs)
 
 
-def set_devices(model: Model, device: str, pattern: str = "*") -> None:
+def _set_devices(model: Model, device: str, pattern: str = "*") -> None:
     """Place the nodes whose names match `pattern`, those of functions too. An empty device clears theirs."""
     if not is_valid_device(device):
         raise InvalidArgumentError(f"{quoted(device)} is no device; write one as '/job:a/device:GPU:0'")
@@ -72,7 +119,7 @@ def set_devices(model: Model, device: str, pattern: str = "*") -> None:
                 node.variable.device = device
 
 
-def strip_default_attrs(model: Model) -> None:
+def _strip_default_attrs(model: Model) -> None:
     """Leave out attributes that are at their default, so that a TensorFlow older than they are can load it."""
     for graph in _graphs(model):
         for node in graph.op_nodes():

@@ -7,29 +7,29 @@ from graphdef.ir.graph import Graph
 from graphdef.ir.names import as_valid_name
 from graphdef.ir.node import Node
 from graphdef.ir.resources import bodies_with_variables, resource_id
-from graphdef.model.model import Model
+from graphdef.model.model import Model, as_model
 from graphdef.model.saver import add_saver
 from graphdef.model.selection import TensorSpec
-from graphdef.model.variables import Source
-from graphdef.model.weights import VariableWeights
+from graphdef.model.weights import Source, VariableWeights
 from graphdef.passes.initialisers import keep_needed_initialisers, restore_tables
 from graphdef.passes.isolating import isolate
 
 
 def extract(
-    model: Model, *, signature: str | None = None, inputs: TensorSpec = None, outputs: TensorSpec = None
+    model: Model | Graph, *, signature: str | None = None, inputs: TensorSpec = None, outputs: TensorSpec = None
 ) -> Model:
     """A new model with only what lies between `inputs` and `outputs`, which may be inside functions.
 
     Inputs become placeholders. Variables stay variables, and keep their values.
     """
+    model = as_model(model)
     part = isolate(model, signature, inputs, outputs)
     keep_needed_initialisers(part)
     restore_tables(part)
     _declare_inner_variables(part.graph)
     weights, sources = VariableWeights(None), dict[Node, Source]()
     for variable in {resource_id(node): node for node in part.graph.select(op=kinds.VARIABLE)}.values():
-        value = model.variable_value(variable, part.bindings)
+        value = part.bindings.value(variable)
         if value is not None:
             sources[variable] = Source(variable.name)
             weights.add(variable.name, value, variable.attrs["dtype"])

@@ -12,6 +12,7 @@ from typing import Any
 
 from graphdef.errors import NotFoundError, UnsupportedError, listed
 from graphdef.ir import kinds
+from graphdef.ir.adding import set_constant
 from graphdef.ir.editing import bypass_obstacle
 from graphdef.ir.effects import Effect, Effects
 from graphdef.ir.graph import Graph
@@ -22,7 +23,7 @@ from graphdef.ir.placeholders import declared_shape
 from graphdef.ir.problems import refuse_errors
 from graphdef.ir.resources import ResourceId, bodies_with_variables, resource_id
 from graphdef.ir.validation import node_problems
-from graphdef.model.model import Model
+from graphdef.model.model import Model, as_model
 from graphdef.model.selection import TensorSpec
 from graphdef.passes.initialisers import initial_values, keep_needed_initialisers, restore_tables
 from graphdef.passes.isolating import Part, isolate
@@ -33,7 +34,7 @@ from graphdef.shapes import Shape
 
 
 def freeze(
-    model: Model,
+    model: Model | Graph,
     *,
     signature: str | None = None,
     inputs: TensorSpec = None,
@@ -45,6 +46,7 @@ def freeze(
     Inputs and outputs are named after the signature's keys, where those are free. `bind` gives inputs fixed values,
     which may leave a write to a variable in a branch that is never taken.
     """
+    model = as_model(model)
     part = inlined(model, signature, inputs, outputs)
     if bind or Effect.WRITES in Effects(part.graph.library).of_all(part.needed()):
         from graphdef.passes import binding  # most models have no use for the rewriting machinery
@@ -112,12 +114,12 @@ def _freeze(part: Part, variable: Node, assigned: dict[ResourceId, Output]) -> F
         graph.redefine(variable, "Identity", [value])
         return Frozen(variable.name, dtype, shape)
     # Most weights go from file to file as they are, which saves importing NumPy.
-    content: Any = part.source.variable_content(variable, part.bindings)
+    content: Any = part.bindings.content(variable)
     shape = declared_shape(variable)
     if content is None:
-        content = part.source.variable_value(variable, part.bindings)
+        content = part.bindings.value(variable)
         shape = Shape(content.shape)
-    graph.set_constant(variable, content, dtype, shape)
+    set_constant(graph, variable, content, dtype, shape)
     return Frozen(variable.name, dtype, shape)
 
 

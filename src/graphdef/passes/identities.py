@@ -74,7 +74,7 @@ def _bypass_if_cheap(space: Workspace, node: Node) -> None:
         whole = space.conditions.of(node)
         for old, new in zip(node.outputs, node.inputs):
             if space.conditions.of(new.node, new.index).implies(whole):
-                old.replace_uses(new)
+                old._move_uses(new)
         space.remove_unused([node])
         return
     waits, followers = len(node.control_inputs), sum(edge.dst.is_op for edge in node.out_edges)

@@ -14,7 +14,7 @@ from graphdef.ir.resources import resources_of
 from graphdef.ir.traversal import needed_nodes
 from graphdef.ir.validation import refuse_broken
 from graphdef.model.meta_graph import TABLE_INIT_NODE, MetaGraph
-from graphdef.model.model import Model
+from graphdef.model.model import Model, derived
 from graphdef.model.selection import (
     TensorSpec,
     are_at_top_level,
@@ -44,7 +44,7 @@ class Part:
     """Whether a signature or the user has said what the inputs are, so that optional ones are not among them."""
 
     def __post_init__(self) -> None:
-        self.graph.listeners.append(self)
+        self.graph._listeners.append(self)
 
     def referenced(self) -> list[Node]:
         return [*(tensor.node for tensor in self.tensors), *self.init, *(node for node in self.assets if node.is_alive)]
@@ -80,7 +80,7 @@ class Part:
         prune(self.graph, [*self.tensors, *self.init, *keep])
 
     def to_model(self) -> Model:
-        model = self.source.derived(self.graph)
+        model = derived(self.source, self.graph)
         model.signatures[self.signature_name] = self.ends
         for node, filename in self.assets.items():
             if node.is_alive:
@@ -98,7 +98,7 @@ class Part:
 def isolate(model: Model, signature: str | None, inputs: TensorSpec, outputs: TensorSpec) -> Part:
     meta = model.meta.copy()
     graph = meta.graph
-    graph.listeners.clear()  # what refers to the parts that go is not carried over
+    graph._listeners.clear()  # what refers to the parts that go is not carried over
     name = default_signature(meta) if signature is None else signature
     assets = {node: filename for t, filename in meta.assets.items() if (node := graph.find(parse_input(t)[0]))}
     init = meta.init_ops
@@ -114,7 +114,9 @@ def isolate(model: Model, signature: str | None, inputs: TensorSpec, outputs: Te
     refuse_broken(graph, dict.fromkeys([*needed, *graph.ancestors(init)]), given=given)
     ends = cut(graph, ends, init)
     signature_name = (not outputs and name) or DEFAULT_SIGNATURE
-    return Part(model, model.bindings(), graph, signature_name, ends, init, assets, bool(inputs or name))
+    return Part(
+        model, Bindings(model.meta, model.variables), graph, signature_name, ends, init, assets, bool(inputs or name)
+    )
 
 
 def _look_inside(meta: MetaGraph, signature: str | None, names: list[str]) -> None:

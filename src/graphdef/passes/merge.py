@@ -12,7 +12,7 @@ from graphdef.ir.names import parse_input
 from graphdef.ir.output import Output
 from graphdef.ir.placeholders import declared_shape
 from graphdef.ir.problems import refuse_errors
-from graphdef.model.model import Model
+from graphdef.model.model import Model, as_model, derived
 from graphdef.model.selection import select
 from graphdef.model.signatures import DEFAULT_SIGNATURE, Signature
 from graphdef.passes.cutting import prune
@@ -22,19 +22,20 @@ from graphdef.schema import release
 
 
 def merge(
-    first: Model,
-    second: Model,
-    connect: Mapping[str, str] | Iterable[tuple[str, str]] | None = None,
+    a: Model | Graph,
+    b: Model | Graph,
     *,
-    prefixes: tuple[str, str] = ("", ""),
+    connect: Mapping[str, str] | Iterable[tuple[str, str]] | None = None,
+    prefix_a: str = "",
+    prefix_b: str = "",
 ) -> Model:
-    """A new, frozen model with the inputs of `first`, the outputs of `second`, and whatever is left unconnected.
+    """A new, frozen model with the inputs of `a`, the outputs of `b`, and whatever is left unconnected.
 
-    `connect` maps outputs of `first` to inputs of `second`, by key or by tensor name. By default, one output goes
-    to one input, or else those with equal keys are joined. Names in `second` give way where they clash.
+    `connect` maps outputs of `a` to inputs of `b`, by key or by tensor name. By default, one output goes to one
+    input, or else those with equal keys are joined. Names in `b` give way where they clash.
     """
     named = list(connect.items() if isinstance(connect, Mapping) else connect or ())
-    head, tail = _frozen(first, [output for output, _ in named]), freeze(second)
+    head, tail = _frozen(as_model(a), [output for output, _ in named]), freeze(b)
     (head_ends,), (tail_ends,) = head.signatures.values(), tail.signatures.values()
     pairs = [
         (_port(head_ends.outputs, output, "first", "output"), _port(tail_ends.inputs, input, "second", "input"))
@@ -55,9 +56,9 @@ def merge(
     graph = Graph(head.graph.ops.copy())
     limits = [version - 1 for model in (head, tail) if (version := removed_since(model.graph))]
     graph.versions.producer = min([release.GRAPH_VERSION, *limits])
-    front = import_graph(graph, head.graph, prefix=prefixes[0])
+    front = import_graph(graph, head.graph, prefix=prefix_a)
     wiring = {input.name: front.tensor(output.name) for output, input in pairs}
-    back = import_graph(graph, tail.graph, prefix=prefixes[1], input_map=wiring)
+    back = import_graph(graph, tail.graph, prefix=prefix_b, input_map=wiring)
 
     joined = {tensor for pair in pairs for tensor in pair}
     ends = Signature(
@@ -68,9 +69,9 @@ def merge(
     prune(graph, [*ends.inputs.values(), *ends.outputs.values(), *init])
     refuse_errors(shape_problems(graph))
 
-    if head.meta.assets and tail.meta.assets and head.origin.assets_folder != tail.origin.assets_folder:
+    if head.meta.assets and tail.meta.assets and head._origin.assets_folder != tail._origin.assets_folder:
         raise InvalidArgumentError("Both models have assets; freeze them into one folder's .pb files, or merge by hand")
-    result = (head if head.meta.assets else tail).derived(graph)
+    result = derived(head if head.meta.assets else tail, graph)
     result.signatures[DEFAULT_SIGNATURE] = ends
     for model, part in ((head, front), (tail, back)):
         for name, filename in model.meta.assets.items():

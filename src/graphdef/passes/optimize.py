@@ -15,7 +15,7 @@ from graphdef.ir.names import parse_input
 from graphdef.ir.placeholders import declared_shape
 from graphdef.ir.problems import refuse_errors
 from graphdef.ir.validation import file_problems, node_problems
-from graphdef.model.model import Model
+from graphdef.model.model import Model, as_model
 from graphdef.model.selection import TensorSpec
 from graphdef.passes import pipeline, training
 from graphdef.passes.binding import bind as bind_inputs
@@ -28,7 +28,7 @@ from graphdef.rewrite.workspace import Workspace
 
 
 def optimize(
-    model: Model,
+    model: Model | Graph,
     *,
     signature: str | None = None,
     inputs: TensorSpec = None,
@@ -43,19 +43,20 @@ def optimize(
     verify: bool = True,
     feeds: Mapping[str, Any] | None = None,
     report: OptimizeReport | None = None,
-    progress: Callable[[str], object] = lambda step: None,
+    progress: Callable[[str], object] | None = None,
 ) -> Model:
     """A new, small inference graph of one computation.
 
     It is run against the original, on `feeds` or on generated inputs, and a mismatch raises VerificationError.
     If that cannot be done, `report` says why; without a report, a GraphWarning does.
     """
+    model = as_model(model)
     if weights is not None and (exact or weights not in pipeline.COMPRESSIONS):
         raise InvalidArgumentError(f"weights must be {listed(pipeline.COMPRESSIONS)}, and cannot go with exact")
     requested = [name for name, wanted in (("strip-training", strip_training), ("nhwc", nhwc)) if wanted]
     chosen = pipeline.choose(passes, list(skip), requested, exact)
     choice: dict[str, Any] = {"signature": signature, "inputs": inputs, "outputs": outputs}
-    found = report or OptimizeReport()
+    found, progress = report or OptimizeReport(), progress or (lambda step: None)
 
     job, meter = Job(model, choice, bind or {}, chosen), Meter(found, model)
     for step in job.steps():

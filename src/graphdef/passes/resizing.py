@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterable, Mapping
 
 from graphdef.errors import GraphWarning, InvalidArgumentError, listed
 from graphdef.inference.engine import Facts, Inferrer
@@ -17,23 +16,21 @@ from graphdef.ir.attr_checks import OUTPUT_SHAPES
 from graphdef.ir.function import called_by, is_call
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
+from graphdef.ir.placeholders import InputShapes
 from graphdef.model.model import Model
-from graphdef.model.selection import input_named
+from graphdef.model.selection import shapes_by_input
 from graphdef.rewrite.inlining import inline_within
 from graphdef.schema.attributes import encode
 from graphdef.shapes import Dim, Shape
 
 
-def set_input_shapes(
-    model: Model, shapes: Mapping[str, Iterable[Dim] | None], *, signature: str | None = None
-) -> Model:
-    """A copy of the model whose inputs, named by key or tensor, have other shapes. The calls after them are inlined.
+def set_input_shapes(model: Model, input_shapes: InputShapes, signature: str | None) -> None:
+    """Give inputs, named by key or tensor, other shapes. The calls after them are inlined.
 
-    It is refused if a node is known not to fit the new shapes. A GraphWarning names those that may not.
+    It is refused, halfway, if a node is known not to fit the new shapes. A GraphWarning names those that may not.
     """
-    model = model.copy()
     graph = model.graph
-    inputs = {input_named(model.meta, name, signature): Shape(shape) for name, shape in shapes.items()}
+    inputs = shapes_by_input(model.meta, input_shapes, signature)
     for tensor in inputs:
         if tensor.node.op not in kinds.PLACEHOLDER:
             raise InvalidArgumentError(f"{tensor.node} is no placeholder; `extract` can make it one")
@@ -54,12 +51,12 @@ def set_input_shapes(
 
     new = Inferrer(uses_hints=False).infer(graph)
     _record_again(graph, affected, new)
+    changed = set(affected)
     for signature_def in model.meta.edit().signature_def.values():
         for info in (*signature_def.inputs.values(), *signature_def.outputs.values()):
-            if graph.find(info.name.partition(":")[0]) in set(affected):
+            if graph.find(info.name.partition(":")[0]) in changed:
                 info.tensor_shape.CopyFrom(new.of(graph.tensor(info.name)).shape.to_proto())
     _report(affected, old, new)
-    return model
 
 
 def _set_sizes(node: Node, slot: int, sizes: list[int], facts: Facts) -> None:
@@ -152,4 +149,4 @@ def _report(affected: list[Node], old: Facts, new: Facts) -> None:
         return False
 
     if pinned := [node.name for node in affected if is_pinned(node)]:
-        warnings.warn(f"Could not change {listed(pinned)}, which still give the old batch size", GraphWarning, 3)
+        warnings.warn(f"Could not change {listed(pinned)}, which still give the old batch size", GraphWarning, 4)

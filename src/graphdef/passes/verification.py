@@ -16,7 +16,8 @@ from graphdef.ir.output import Output
 from graphdef.model.model import Model
 from graphdef.model.selection import select
 from graphdef.passes.sampling import NoSample, candidate_feeds, with_both_sides
-from graphdef.session.computation import feeds_for, opened_up
+from graphdef.session.computation import opened_up
+from graphdef.session.feeding import feeds_for
 from graphdef.session.session import Session
 from graphdef.shapes import Shape
 from graphdef.tensors import Array
@@ -63,11 +64,11 @@ class Baseline:
         may_vary = Effect.RANDOM in Effects(model.graph.library).of_all(nodes)
 
         def draw_again(given: Arrays) -> Arrays:
-            by_tensor = feeds_for(model, original, given | bound)
+            by_tensor = feeds_for(model.graph, original, given | bound)
             return dict(Session(model).run(dict(original.outputs), by_tensor, time_limit=TIME_LIMIT))
 
         def run(given: Arrays) -> Arrays:
-            session, by_tensor = Session(model), feeds_for(model, original, given | bound)
+            session, by_tensor = Session(model), feeds_for(model.graph, original, given | bound)
             values = session.run(dict(original.outputs), by_tensor, time_limit=TIME_LIMIT)
             if may_vary and _differences(session.run(dict(original.outputs), by_tensor), values)[1]:
                 raise NoSample(_RANDOM)
@@ -112,7 +113,9 @@ class Baseline:
         (ends,) = model.signatures.values()
 
         def run(given: Arrays) -> Arrays:
-            return dict(Session(model).run(dict(ends.outputs), feeds_for(model, ends, given), time_limit=TIME_LIMIT))
+            return dict(
+                Session(model).run(dict(ends.outputs), feeds_for(model.graph, ends, given), time_limit=TIME_LIMIT)
+            )
 
         return self.compare_with(run)
 
@@ -153,7 +156,7 @@ def _refuse_other_than_inputs(result: Model, feeds: Mapping[str, Any]) -> None:
 
 def _by_key(model: Model, ends: Any, feeds: Mapping[str, Any]) -> Arrays:
     keys: dict[Output, str] = {tensor: key for key, tensor in ends.inputs.items()}
-    return {keys.get(tensor, tensor.name): value for tensor, value in feeds_for(model, ends, feeds).items()}
+    return {keys.get(tensor, tensor.name): value for tensor, value in feeds_for(model.graph, ends, feeds).items()}
 
 
 def _is_inexact(array: Array) -> bool:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from graphdef.errors import InvalidArgumentError, UnsupportedError, printable, quoted
 from graphdef.ir.function import Function
+from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
 from graphdef.model.meta_graph import MetaGraph
-from graphdef.model.model import Model
+from graphdef.model.model import Model, as_model
 from graphdef.proto import NodeDef
 from graphdef.reports import audit_keras
 from graphdef.reports.audit_ops import (
@@ -66,8 +67,9 @@ def _some(texts: tuple[str, ...]) -> str:
     return ", ".join(texts[:_MAX_SHOWN]) + (f" and {len(texts) - _MAX_SHOWN:,} more" if texts[_MAX_SHOWN:] else "")
 
 
-def audit(model: Model, *, ordinary: bool = False) -> list[Finding]:
-    """The findings of every tag set, gravest first. `ordinary` adds the saver and the reading of assets."""
+def audit(model: Model | Graph, *, show_all: bool = False) -> list[Finding]:
+    """The findings of every tag set, gravest first. `show_all` adds the saver and the reading of assets."""
+    model = as_model(model)
     if model.format == "checkpoint":
         raise InvalidArgumentError("This is a checkpoint, which holds no graph to audit; give the model's graph")
     findings = [
@@ -76,7 +78,7 @@ def audit(model: Model, *, ordinary: bool = False) -> list[Finding]:
     ]
     for meta in model.meta_graphs:
         findings += _findings(meta)
-    findings = [finding for finding in findings if ordinary or finding.level != "ordinary"]
+    findings = [finding for finding in findings if show_all or finding.level != "ordinary"]
     return sorted(findings, key=lambda finding: -LEVELS.index(finding.level))
 
 

@@ -37,7 +37,7 @@ def python_layers(model: Model) -> list[tuple[str, str]]:
 
 
 def _descriptions(model: Model) -> Iterator[tuple[str, str]]:
-    folder = model.origin.folder
+    folder = model._origin.folder
     if folder is not None and os.path.lexists(path := folder / METADATA):
         with files.os_errors("read", path):
             data = files.read_file(path)

@@ -9,24 +9,27 @@ from graphdef.errors import GraphError, UnsupportedError, quoted
 from graphdef.inference.api import shape_problems
 from graphdef.ir import kinds
 from graphdef.ir.function import Function
+from graphdef.ir.graph import Graph
 from graphdef.ir.names import parse_input
 from graphdef.ir.placeholders import declared_shape
 from graphdef.ir.problems import Problem
 from graphdef.ir.resources import resource_id
 from graphdef.model.meta_graph import MetaGraph
-from graphdef.model.model import Model
+from graphdef.model.model import Model, as_model
 from graphdef.model.signatures import Tensors
+from graphdef.model.variables import Bindings
 from graphdef.proto import SignatureDef, TensorInfo
 
 
-def check(model: Model, *, allow_custom_ops: bool = False) -> list[Problem]:
+def check(model: Model | Graph, *, allow_custom_ops: bool = False) -> list[Problem]:
     """Errors first. No weights are read."""
+    model = as_model(model)
     problems = []
     for meta in model.meta_graphs:
         found = [*_graph_problems(meta), *_reference_problems(meta), *_variable_problems(model, meta)]
         found += _asset_problems(model, meta)
         if len(model.meta_graphs) > 1:
-            found = [replace(p, message=f"{p.message} (tags {quoted(','.join(meta.tags))})") for p in found]
+            found = [replace(problem, tags=tuple(meta.tags)) for problem in found]
         problems += found
     if model.variables is not None and model.variables.checkpoint:
         problems += [Problem("warning", None, text, "checkpoint") for text in model.variables.checkpoint.problems()]
@@ -92,7 +95,7 @@ def _variable_problems(model: Model, meta: MetaGraph) -> Iterator[Problem]:
     """The variables that a signature reads must get their values from somewhere."""
     if model.format != "saved_model" and model.variables is None:
         return
-    graph, weights, bindings = meta.graph, model.variables, model.bindings(meta)
+    graph, weights, bindings = meta.graph, model.variables, Bindings(meta, model.variables)
     names = [
         name
         for s in meta.signatures.values()
@@ -111,7 +114,7 @@ def _variable_problems(model: Model, meta: MetaGraph) -> Iterator[Problem]:
         message = None
         if identity in bindings.restored.variables and source and (weights is None or source.key not in weights):
             message = f"it is restored from {quoted(source.key)}, which no checkpoint of the model holds"
-        elif source and weights and source.key in weights and not (source.slice_spec or source.is_reshaped):
+        elif source and weights is not None and source.key in weights and not (source.slice_spec or source.is_reshaped):
             stored = weights.spec(source.key).shape
             if not shape.is_compatible_with(stored):
                 message = f"its shape is {shape}, but the checkpoint holds {stored}"
@@ -128,7 +131,7 @@ def _variable_problems(model: Model, meta: MetaGraph) -> Iterator[Problem]:
 
 
 def _asset_problems(model: Model, meta: MetaGraph) -> Iterator[Problem]:
-    for tensor, filename in meta.assets.items() if model.origin.assets_folder else ():
+    for tensor, filename in meta.assets.items() if model._origin.assets_folder else ():
         try:
             if model.asset_path(filename).is_file():
                 continue

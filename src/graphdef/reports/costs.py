@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,11 +13,11 @@ from graphdef.ir import kinds
 from graphdef.ir.function import Function, callee, functions_of, is_call
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
-from graphdef.ir.placeholders import declared_shape
+from graphdef.ir.placeholders import InputShapes, declared_shape
 from graphdef.ir.problems import refuse_errors
 from graphdef.ir.traversal import needed_nodes, sort_and_find_cycles
 from graphdef.model.model import Model
-from graphdef.model.selection import TensorSpec, input_named, select
+from graphdef.model.selection import TensorSpec, select, shapes_by_input
 from graphdef.model.signatures import known_shape
 from graphdef.model.weights import constant_spec
 from graphdef.reports.flops import flops_of
@@ -28,7 +28,6 @@ from graphdef.shapes import Shape
 
 Scope = tuple[str, ...]
 
-DEFAULT_DEPTH = 2
 _PASSES_ON = kinds.ENTER | {"Identity", "ReadVariableOp", "Switch", "RefSwitch"}
 _ONE_TURN = "a loop is counted for one turn"
 
@@ -42,17 +41,12 @@ class _Tally:
 
 
 def costs(
-    model: Model,
-    input_shapes: Mapping[str, Shape] | None = None,
-    depth: int = DEFAULT_DEPTH,
-    signature: str | None = None,
-    inputs: TensorSpec = None,
-    outputs: TensorSpec = None,
+    model: Model, signature: str | None, inputs: TensorSpec, outputs: TensorSpec, input_shapes: InputShapes, depth: int
 ) -> dict[str, Any]:
     """A weight belongs to the scope that first uses it. An input's unknown first size is taken to be 1."""
     model = opened_up(model, signature, inputs, outputs)
     graph, ends = model.graph, select(model.meta, signature, inputs, outputs)
-    shapes = {input_named(model.meta, name, signature): Shape(shape) for name, shape in (input_shapes or {}).items()}
+    shapes = shapes_by_input(model.meta, input_shapes, signature)
     inferrer = Inferrer(uses_hints=not shapes)
     counting = _Counting(inferrer)
     for key, tensor in ends.inputs.items():

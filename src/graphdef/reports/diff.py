@@ -13,7 +13,7 @@ from graphdef.ir.names import parse_input
 from graphdef.model import files
 from graphdef.model.loading import load
 from graphdef.model.meta_graph import MetaGraph
-from graphdef.model.model import Model
+from graphdef.model.model import Model, as_model, tag_set, with_tags
 from graphdef.model.signatures import components
 from graphdef.model.weights import Weights
 from graphdef.proto import AttrValue, Message, SignatureDef, binary
@@ -31,11 +31,10 @@ def diff(a: Comparable, b: Comparable, *, tags: Iterable[str] | None = None) -> 
 
     Order and spelling do not count, nor does the numbering of generated functions. `tags` picks one tag set.
     """
-    old, new = _as_model(a), _as_model(b)
+    old, new = _opened(a), _opened(b)
     if "checkpoint" in (old.format, new.format):
         return list(_weights(old, new))
-    wanted = None if tags is None else {tags} if isinstance(tags, str) else set(tags)
-    return [*_tag_sets(old, new, wanted), *_weights(old, new)]
+    return [*_tag_sets(old, new, tag_set(tags)), *_weights(old, new)]
 
 
 def assert_equal_graphs(a: Comparable, b: Comparable) -> None:
@@ -48,18 +47,16 @@ def assert_equal_graphs(a: Comparable, b: Comparable) -> None:
         raise AssertionError("\n  ".join(lines))
 
 
-def _as_model(source: Comparable) -> Model:
-    if isinstance(source, Model):
-        return source
+def _opened(source: Comparable) -> Model:
     if isinstance(source, str | os.PathLike):
         return load(source)
-    return Model.viewing(source if isinstance(source, Graph) else Graph.from_proto(source))
+    return as_model(source if isinstance(source, Model | Graph) else Graph.from_proto(source))
 
 
 def _by_tags(model: Model, wanted: set[str] | None) -> dict[str, MetaGraph]:
     metas = model.meta_graphs
     if wanted is not None and any(meta.tags for meta in metas):
-        metas = [Model(metas, tags=wanted).meta]
+        metas = [with_tags(metas, wanted)]
     return {",".join(sorted(meta.tags)): meta for meta in metas}
 
 
@@ -75,7 +72,8 @@ def _tag_sets(old: Model, new: Model, wanted: set[str] | None) -> Iterator[Diffe
     else:
         for tags in {**ours, **theirs}:
             if tags in ours and tags in theirs:
-                yield from (replace(found, tags=tags) for found in _meta_graphs(old, ours[tags], new, theirs[tags]))
+                found = _meta_graphs(old, ours[tags], new, theirs[tags])
+                yield from (replace(each, tags=tuple(ours[tags].tags)) for each in found)
             else:
                 yield Difference("removed" if tags in ours else "added", "tag set", tags)
 
@@ -98,12 +96,12 @@ def _meta_graphs(old: Model, ours: MetaGraph, new: Model, theirs: MetaGraph) -> 
 
 
 def _asset(model: Model, name: str) -> bytes | None:
-    path = model.asset_path(name) if model.origin.assets_folder else None
+    path = model.asset_path(name) if model._origin.assets_folder else None
     return files.read_file(path) if path and path.is_file() else None
 
 
 def _signature_fields(signature: SignatureDef) -> dict[str, Field]:
-    fields = {"method": Field(signature.method_name, signature.method_name or "none")}
+    fields = {"method name": Field(signature.method_name, signature.method_name or "none")}
     for side, infos in (("input", signature.inputs), ("output", signature.outputs)):
         for key, info in sorted(infos.items()):
             for part, name in components(key, info).items():

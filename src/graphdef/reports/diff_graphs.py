@@ -31,12 +31,12 @@ class Difference:
     """For a tensor, the largest absolute change of an element, if that is finite."""
     function: str | None = None
     """The function that holds the node, as the first model names it."""
-    tags: str | None = None
+    tags: tuple[str, ...] = ()
     """The tag set, where several are compared."""
 
     def __str__(self) -> str:
         place = f" in function {quoted(self.function)}" if self.function else ""
-        place += f" of tag set {quoted(self.tags)}" if self.tags else ""
+        place += f" of tag set {quoted(','.join(self.tags))}" if self.tags else ""
         parts = f"{_MARKS[self.change]} {self.kind} {quoted(self.name)}{place}", self.field, self.detail
         return printable(": ".join(filter(None, parts)))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from graphdef.errors import GraphError, InvalidArgumentError, LimitError, UnsupportedError
 from graphdef.ir.graph import Graph
 from graphdef.model import files
-from graphdef.model.model import Model
+from graphdef.model.model import Model, as_model
 from graphdef.reports.draw_boxes import Picture, arrange
 from graphdef.reports.draw_dot import to_dot
 from graphdef.reports.draw_scene import choose_scene
@@ -27,14 +27,14 @@ def draw(
     radius: int = 2,
     function: str | None = None,
     signature: str | None = None,
-    everything: bool = False,
+    show_all: bool = False,
     overwrite: bool = True,
 ) -> str:
     """Write a picture to `path`, if given, in the format that its name ends with. Returns the DOT source.
 
     Nodes whose names agree in the first `depth` parts share a box; by default, as many scopes are open as fit.
     `around` draws the nodes at most `radius` steps before or after one node, and `function` a function's body.
-    `everything` keeps savers, initialisers, gradients, constants and calls as they are in the file.
+    `show_all` keeps savers, initialisers, gradients, constants and calls as they are in the file.
     """
     target = None if path is None else Path(path)
     if target is not None:
@@ -43,13 +43,13 @@ def draw(
         files.check_destination(target, overwrite)
     if radius < 1 or (depth is not None and depth < 1):
         raise InvalidArgumentError("The depth and the radius must be at least 1")
-    if signature is not None and (function is not None or everything):
+    if signature is not None and (function is not None or show_all):
         raise InvalidArgumentError("--signature does not go with --function or --all")
-    model = Model.viewing(model) if isinstance(model, Graph) else model
+    model = as_model(model)
     if model.format == "checkpoint":
         raise InvalidArgumentError("A checkpoint holds no graph to draw; give its .meta file or its SavedModel")
 
-    picture = arrange(choose_scene(model.meta, signature, function, around, radius, everything), depth)
+    picture = arrange(choose_scene(model.meta, signature, function, around, radius, show_all), depth)
     source = to_dot(picture)
     if target is not None:
         format = target.suffix.lower()[1:]
@@ -64,7 +64,7 @@ def notebook_svg(graph: Graph) -> str | None:
     if graph.num_op_nodes > _MAX_NOTEBOOK_NODES:
         return None
     try:
-        return _render(arrange(choose_scene(Model.viewing(graph).meta)), "svg", _MAX_NOTEBOOK_PARTS).decode()
+        return _render(arrange(choose_scene(as_model(graph).meta)), "svg", _MAX_NOTEBOOK_PARTS).decode()
     except GraphError:
         return None
 

@@ -56,13 +56,13 @@ def choose_scene(
     function: str | None = None,
     around: str | None = None,
     radius: int = 2,
-    everything: bool = False,
+    show_all: bool = False,
 ) -> Scene:
     graph = meta.graph if function is None else meta.graph.library[function].body
     scene = Scene(graph)
     if signature is not None:
         meta.signatures[signature]  # a wrong name is refused even where it makes no difference
-    if everything or graph.function or (around is not None and parse_input(around)[0] in graph):
+    if show_all or graph.function or (around is not None and parse_input(around)[0] in graph):
         nodes = list(graph.op_nodes())
     else:
         scene.outputs, nodes = _computation(meta, signature)
@@ -71,7 +71,7 @@ def choose_scene(
         scene.focus = scene.graph[around if around in scene.graph else parse_input(around)[0]]
 
     nodes = sort_and_find_cycles(scene.graph, nodes)[0]
-    if not everything:
+    if not show_all:
         _fold_storage(scene, nodes)
     if scene.graph is not graph:
         _skip_call_plumbing(scene, nodes)

@@ -10,11 +10,13 @@ from typing import Any
 from graphdef import dtypes
 from graphdef.errors import GraphError, GraphWarning, printable
 from graphdef.ir import kinds
+from graphdef.ir.graph import Graph
 from graphdef.ir.output import Output
-from graphdef.ir.placeholders import declared_shape
+from graphdef.ir.placeholders import InputShapes, declared_shape
 from graphdef.model.meta_graph import MetaGraph
-from graphdef.model.model import Model
+from graphdef.model.model import Model, as_model
 from graphdef.model.roles import guess_roles
+from graphdef.model.selection import TensorSpec
 from graphdef.model.signatures import Tensors, known_shape
 from graphdef.model.trackables import OBJECT_GRAPH_KEY
 from graphdef.model.weights import VariableWeights, WeightSpec, constant_spec
@@ -27,8 +29,21 @@ Json = dict[str, Any]
 _MAX_LISTED = 20
 
 
-def info(model: Model) -> Json:
-    """The keys at the top describe the tag set in use, or the first; `tag_sets` describes each."""
+def info(
+    model: Model | Graph,
+    *,
+    flops: bool = False,
+    depth: int = 2,
+    signature: str | None = None,
+    inputs: TensorSpec = None,
+    outputs: TensorSpec = None,
+    input_shapes: InputShapes | None = None,
+) -> Json:
+    """What `graphdef info --json` prints. The keys at the top describe the tag set in use, or the first.
+
+    `flops` adds the `costs` of the computation that the other arguments choose, by `depth` levels of name scopes.
+    """
+    model = as_model(model)
     tag_sets = [_describe(model, meta) for meta in model.meta_graphs]
     try:
         main = tag_sets[model.meta_graphs.index(model.meta)]
@@ -40,6 +55,10 @@ def info(model: Model) -> Json:
     if model.variables is not None:
         specs = _stored(model.variables).items()
         report["weights"] = {name: _typed(spec.dtype, spec.shape) for name, spec in specs}
+    if flops:
+        from graphdef.reports.costs import costs
+
+        report["costs"] = costs(model, signature, inputs, outputs, input_shapes or {}, depth)
     return report
 
 
@@ -54,7 +73,11 @@ def _describe(model: Model, meta: MetaGraph) -> Json:
             devices.add(proto.device)
     roles = guess_roles(graph)
     signatures = {
-        name: {"method": signature.method_name, "inputs": _side(signature.inputs), "outputs": _side(signature.outputs)}
+        name: {
+            "method_name": signature.method_name,
+            "inputs": _side(signature.inputs),
+            "outputs": _side(signature.outputs),
+        }
         for name, signature in meta.signatures.items()
     }
     weights = [spec for node in graph.op_nodes() if node not in roles.support and (spec := constant_spec(node))]
@@ -138,6 +161,10 @@ def format_info(report: Json) -> str:
     else:
         for described in report["tag_sets"]:
             lines += _format_tag_set(described)
+    if "costs" in report:
+        from graphdef.reports.costs import format_costs
+
+        lines += ["", *format_costs(report["costs"]).splitlines()]
     return "\n".join(map(printable, lines))
 
 

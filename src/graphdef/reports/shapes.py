@@ -10,7 +10,7 @@ from graphdef.ir import kinds
 from graphdef.ir.output import Output
 from graphdef.ir.traversal import needed_nodes
 from graphdef.model.model import Model
-from graphdef.model.selection import TensorSpec, input_named, select
+from graphdef.model.selection import TensorSpec, select, shapes_by_input
 from graphdef.session.computation import opened_up
 from graphdef.shapes import Shape
 
@@ -25,7 +25,7 @@ def shapes_of(
     """A copy of the model whose placeholders have `input_shapes`, its shapes, and the tensors that were asked about."""
     model = opened_up(model.copy() if input_shapes else model, signature, inputs, outputs)
     graph = model.graph
-    given = {input_named(model.meta, name, signature): shape for name, shape in input_shapes.items()}
+    given = shapes_by_input(model.meta, input_shapes, signature)
     for tensor, shape in given.items():
         if tensor.node.op in kinds.PLACEHOLDER:
             tensor.node.attrs["shape"] = shape

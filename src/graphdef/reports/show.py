@@ -84,7 +84,7 @@ def _source_lines(model: Model, node: Node) -> Iterator[str]:
 
 def _debug_infos(model: Model) -> Iterator[Any]:
     yield model.graph._shell.debug_info
-    folder = model.origin.folder
+    folder = model._origin.folder
     if folder is not None and (folder / _DEBUG_FILE).is_file():
         try:
             yield binary.decode(GraphDebugInfo, files.read_file(files.inside(folder, _DEBUG_FILE)))

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 
 from graphdef.errors import LimitError, listed, located, quoted
 from graphdef.ir import kinds
-from graphdef.ir.graph import Graph
+from graphdef.ir.graph import Graph, check_graph
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.ir.validation import refuse_broken
-from graphdef.rewrite.patch import Patch
 from graphdef.rewrite.patterns import Match, Rule
+from graphdef.rewrite.staging import StagedPatch
 from graphdef.rewrite.workspace import Workspace
 
 _REWRITES_PER_NODE = 20
@@ -27,10 +27,11 @@ def apply_rules(
     Control edges, devices, colocation and loop frames are kept. The `protected` tensors, and those that nothing
     reads, keep their names. Rules that have not settled after `budget` rewrites raise LimitError.
     """
+    check_graph(graph)
     rules = list(rules)
     named = [item if isinstance(item, Node) else graph.tensor(item).node for item in protected]
     named += [node for node in graph.op_nodes() if not any(edge.dst.is_op for edge in node.out_edges)]
-    named += [node for listener in graph.listeners for node in listener.referenced()]
+    named += [node for listener in graph._listeners for node in listener.referenced()]
     top = Workspace(graph, named)
     spaces = [top, *map(Workspace, top.bodies())]
     for space in spaces:
@@ -47,7 +48,7 @@ def run_rules(
     def rules_for(node: Node) -> list[Rule]:
         op = node._op
         if op not in rules_of:
-            fitting = [rule for rule in rules if rule.pattern.may_match(op)]
+            fitting = [rule for rule in rules if rule.pattern._may_match(op)]
             rules_of[op] = [] if op in _NEVER_REWRITTEN else fitting
         return rules_of[op]
 
@@ -76,9 +77,9 @@ def run_rules(
 
 
 def _try(space: Workspace, rule: Rule, node: Node, is_allowed: bool, fired: Counter[str]) -> list[Node] | None:
-    for match in rule.pattern.matches_node(node, Match({}, ()), space):
+    for match in rule.pattern._matches_node(node, Match({}, ()), space):
         space.conditions  # noqa: B018 - worked out before any node is staged
-        patch = Patch(space, node, match)
+        patch = StagedPatch(space, node, match)
         with patch.staging(), located(_Place(rule, node)):
             returned = rule.function(patch, **match.captures)
             replacements = None if returned is None else patch.prepare(returned)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from graphdef.errors import InvalidArgumentError, quoted
 from graphdef.ir import kinds
 from graphdef.ir.function import same_definition
-from graphdef.ir.graph import Graph
+from graphdef.ir.graph import Graph, check_graph
 from graphdef.ir.names import check_name, parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
@@ -51,6 +51,8 @@ def import_graph(
     `input_map` gives, for tensors of `other`, the tensors of `graph` to read instead; a mapped placeholder is left
     out. Nothing that is imported runs before `control_inputs`.
     """
+    check_graph(graph)
+    check_graph(other)
     scope = f"{prefix.rstrip('/')}/" if prefix else ""
     if scope:
         check_name(scope)
@@ -165,7 +167,7 @@ def _add_functions(graph: Graph, other: Graph) -> None:
     for entry in library.gradient:
         entry.function_name = renamed.get(entry.function_name, entry.function_name)
         entry.gradient_func = renamed.get(entry.gradient_func, entry.gradient_func)
-    ours.add_library(library)
+    graph.add_function_library(library)
     for node in other.op_nodes() if renamed else ():
         node_def = binary.clone(node._proto)
         _rename_calls(node_def, renamed)
@@ -180,17 +182,17 @@ def _rename_calls(node_def: NodeDef, renamed: Mapping[str, str]) -> None:
 
 
 def copy_subgraph(
-    outputs: Iterable[Output], replacements: Mapping[Output, Output], *, prefix: str = "copy"
+    outputs: Iterable[Output], input_map: Mapping[Output, Output], *, prefix: str = "copy"
 ) -> list[Output]:
     """Compute `outputs` again, with other tensors in the place of some. Only what lies between them is copied."""
     outputs = list(outputs)
     if not outputs:
         return []
     graph = outputs[0].graph
-    for old, new in replacements.items():
+    for old, new in input_map.items():
         _check_fit(graph.tensor(old), graph.tensor(new))
-    upstream = set(graph.ancestors(outputs, follow=lambda edge: edge.is_control or edge.tensor not in replacements))
-    readers = [edge.dst for old in replacements for edge in old.uses if edge.dst in upstream]
+    upstream = set(graph.ancestors(outputs, follow=lambda edge: edge.is_control or edge.tensor not in input_map))
+    readers = [edge.dst for old in input_map for edge in old.uses if edge.dst in upstream]
     affected = set(graph.descendants(readers, follow=lambda edge: edge.dst in upstream))
     if any(node.op in kinds.ENTER for node in affected):  # a loop is copied whole
         for frame in graph.loop_frames():
@@ -199,5 +201,5 @@ def copy_subgraph(
                     graph.descendants(upstream.intersection(frame.nodes), follow=lambda e: e.dst in upstream)
                 )
     nodes = sorted(affected, key=lambda node: node.id)
-    copies = transplant(nodes, graph, lambda node: f"{prefix}/{node.name}", replacements)
-    return [replacements.get(t) or copies.get(t.node, t.node).output(t.index) for t in outputs]
+    copies = transplant(nodes, graph, lambda node: f"{prefix}/{node.name}", input_map)
+    return [input_map.get(t) or copies.get(t.node, t.node).output(t.index) for t in outputs]

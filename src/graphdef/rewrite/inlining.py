@@ -16,7 +16,7 @@ from graphdef.errors import InvalidArgumentError, LimitError, UnsupportedError, 
 from graphdef.ir import frames, kinds
 from graphdef.ir.effects import Effect, Effects
 from graphdef.ir.function import Function, called_by, callee, is_call, names_in_attrs
-from graphdef.ir.graph import Graph
+from graphdef.ir.graph import Graph, check_graph
 from graphdef.ir.names import as_valid_name
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
@@ -33,6 +33,7 @@ _GENERATED_NAME = re.compile(r"(^|/)(Stateful)?PartitionedCall(_\d+)?$")
 
 def inline_calls(graph: Graph, calls: Iterable[Node] | None = None) -> None:
     """Inline `calls`, or every call, with all calls nested in them. The name of each call stays a valid tensor name."""
+    check_graph(graph)
     if calls is None:
         inline_within(graph, list(graph.op_nodes()))
         return

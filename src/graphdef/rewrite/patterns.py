@@ -24,14 +24,14 @@ class Match(NamedTuple):
 class Pattern:
     """Where a pattern is expected, a string captures any tensor. A name used twice must be the same tensor."""
 
-    def may_match(self, op: str) -> bool:
+    def _may_match(self, op: str) -> bool:
         """Whether it is worth trying on a node of this op."""
         return True
 
-    def matches(self, tensor: Output, match: Match, space: Workspace) -> Iterator[Match]:
+    def _matches(self, tensor: Output, match: Match, space: Workspace) -> Iterator[Match]:
         raise NotImplementedError
 
-    def matches_node(self, node: Node, match: Match, space: Workspace) -> Iterator[Match]:
+    def _matches_node(self, node: Node, match: Match, space: Workspace) -> Iterator[Match]:
         return iter(())
 
 
@@ -39,7 +39,7 @@ class Pattern:
 class _Capture(Pattern):
     name: str
 
-    def matches(self, tensor: Output, match: Match, space: Workspace) -> Iterator[Match]:
+    def _matches(self, tensor: Output, match: Match, space: Workspace) -> Iterator[Match]:
         if self.name == "_":
             yield match
         elif match.captures.get(self.name, tensor) is tensor:
@@ -51,7 +51,7 @@ class _Const(Pattern):
     name: str | None
     where: Callable[[Any], object] | None
 
-    def matches(self, tensor: Output, match: Match, space: Workspace) -> Iterator[Match]:
+    def _matches(self, tensor: Output, match: Match, space: Workspace) -> Iterator[Match]:
         value = constant_value(tensor, space)
         if value is None or (self.where is not None and not self.where(value)):
             return
@@ -80,19 +80,19 @@ class _Op(Pattern):
     only_use: bool
     attrs: Mapping[str, Any] = field(hash=False)
 
-    def may_match(self, op: str) -> bool:
+    def _may_match(self, op: str) -> bool:
         return self.ops is None or op in self.ops
 
-    def matches(self, tensor: Output, match: Match, space: Workspace) -> Iterator[Match]:
+    def _matches(self, tensor: Output, match: Match, space: Workspace) -> Iterator[Match]:
         node = tensor.node
         if (self.ops is not None and node._op not in self.ops) or tensor.index or space.is_protected(node):
             return
         if self.only_use and (len(node.out_edges) > 2 or sum(edge.dst.is_op for edge in node.out_edges) > 1):
             return
         if match.captures.get(self.name or "", node) is node:
-            yield from self.matches_node(node, match, space)
+            yield from self._matches_node(node, match, space)
 
-    def matches_node(self, node: Node, match: Match, space: Workspace) -> Iterator[Match]:
+    def _matches_node(self, node: Node, match: Match, space: Workspace) -> Iterator[Match]:
         if self.ops is not None and node._op not in self.ops:
             return
         for name, wanted in self.attrs.items():
@@ -121,7 +121,7 @@ def _all_match(
     if not patterns:
         yield match
         return
-    for partial in patterns[0].matches(tensors[0], match, space):
+    for partial in patterns[0]._matches(tensors[0], match, space):
         yield from _all_match(patterns[1:], tensors[1:], partial, space)
 
 
@@ -129,16 +129,16 @@ def _all_match(
 class _OneOf(Pattern):
     choices: tuple[Pattern, ...]
 
-    def may_match(self, op: str) -> bool:
-        return any(choice.may_match(op) for choice in self.choices)
+    def _may_match(self, op: str) -> bool:
+        return any(choice._may_match(op) for choice in self.choices)
 
-    def matches(self, tensor: Output, match: Match, space: Workspace) -> Iterator[Match]:
+    def _matches(self, tensor: Output, match: Match, space: Workspace) -> Iterator[Match]:
         for choice in self.choices:
-            yield from choice.matches(tensor, match, space)
+            yield from choice._matches(tensor, match, space)
 
-    def matches_node(self, node: Node, match: Match, space: Workspace) -> Iterator[Match]:
+    def _matches_node(self, node: Node, match: Match, space: Workspace) -> Iterator[Match]:
         for choice in self.choices:
-            yield from choice.matches_node(node, match, space)
+            yield from choice._matches_node(node, match, space)
 
 
 def _as_pattern(item: Pattern | str) -> Pattern:

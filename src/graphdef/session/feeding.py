@@ -5,15 +5,40 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from graphdef import tensors
-from graphdef.errors import GraphError, InvalidArgumentError, quoted
+from graphdef.errors import GraphError, InvalidArgumentError, NotFoundError, did_you_mean, listed, quoted
 from graphdef.ir import kinds
+from graphdef.ir.graph import Graph
+from graphdef.ir.names import parse_input
 from graphdef.ir.output import Output
 from graphdef.ir.placeholders import declared_shape
+from graphdef.model.signatures import Signature
 from graphdef.rules import calling
 from graphdef.rules.values import Handle, Variable, read_only
 from graphdef.runtime.steps import DEAD
 from graphdef.shapes import UNKNOWN, Shape
+
+
+class RawBytes(bytes):
+    """A file's content: one string, which fills a batch of one if the input is a batch."""
+
+
+def feeds_for(graph: Graph, ends: Signature, feeds: Mapping[str, Any]) -> dict[Output, Any]:
+    """Feeds by tensor, from feeds by key or by any tensor's name."""
+    by_tensor = {}
+    for key, value in feeds.items():
+        if key not in ends.inputs and parse_input(key)[0] not in graph:
+            hint = did_you_mean(key, ends.inputs) or f" The inputs are {listed(ends.inputs, 20)}"
+            raise NotFoundError(f"There is no input {quoted(key)}.{hint}")
+        tensor = ends.inputs[key] if key in ends.inputs else graph.tensor(key)
+        if isinstance(value, RawBytes):
+            shape = declared(tensor)
+            value = np.full([1] * len(shape) if shape else [], None, dtype=object)
+            value.fill(bytes(feeds[key]))
+        by_tensor[tensor] = value
+    return by_tensor
 
 
 def conform_feeds(feeds: Mapping[Output, Any], shape_of: Callable[[Output], Shape]) -> tuple[list[Any], list[str]]:

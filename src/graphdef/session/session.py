@@ -14,9 +14,7 @@ import numpy as np
 from graphdef.errors import (
     GraphError,
     InvalidArgumentError,
-    NotFoundError,
     UnsupportedError,
-    did_you_mean,
     listed,
     quoted,
 )
@@ -25,9 +23,8 @@ from graphdef.ir.graph import Graph
 from graphdef.ir.names import parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
-from graphdef.model.model import Model
+from graphdef.model.model import Model, as_model
 from graphdef.model.selection import default_signature, select
-from graphdef.model.signatures import Signature
 from graphdef.runtime.executor import Executor
 from graphdef.runtime.planning import Plan
 from graphdef.runtime.steps import CURRENT_RUN, Run
@@ -69,7 +66,7 @@ class Session:
             raise InvalidArgumentError("Execution providers and threads are for the backend 'onnxruntime'")
         self.backend = backend
         self._settings: dict[str, Any] = {"providers": providers and list(providers), "threads": threads}
-        self.model = model if isinstance(model, Model) else Model.viewing(model)
+        self.model = as_model(model)
         self.graph = self.model.graph
         self._surroundings = ModelSurroundings(self.model)
         self._executor = Executor(self.graph, self._surroundings)
@@ -123,10 +120,18 @@ class Session:
         delivered = (feeding.deliver(item, next(results)) if isinstance(item, Output) else None for item in wanted)
         return feeding.map_structure(lambda _: next(delivered), fetches)
 
-    def run_signature(self, feeds: Feeds | None = None, signature: str | None = None, **options: Any) -> dict[str, Any]:
+    def run_signature(
+        self,
+        feeds: Mapping[str, Any] | None = None,
+        *,
+        signature: str | None = None,
+        time_limit: float | None = None,
+        profile: dict[Node, float] | None = None,
+    ) -> dict[str, Any]:
         """Run a signature, by default `serving_default` or the only one. Feeds and results go by its keys."""
         ends = select(self.model.meta, signature)
-        return dict(self.run(dict(ends.outputs), feeds_by_key(ends, feeds or {}), **options))
+        given = feeding.feeds_for(self.graph, ends, feeds or {})
+        return dict(self.run(dict(ends.outputs), given, time_limit=time_limit, profile=profile))
 
     def partial_run(self, fetches: Iterable[Any], feeds: Iterable[Any] = (), targets: Iterable[Any] = ()) -> PartialRun:
         """Declare all that will be fed, fetched and run. The result's `run` then does it in steps."""
@@ -226,12 +231,3 @@ class Session:
                 initialising.plan.run(initialising.assets)
                 self._surroundings.mark_done(targets)
             prepared.initialisers = []
-
-
-def feeds_by_key(ends: Signature, feeds: Feeds) -> dict[Output, Any]:
-    """Feeds by tensor, from feeds by a signature's keys. Two keys may stand for one tensor."""
-    for key in feeds:
-        if key not in ends.inputs:
-            hint = did_you_mean(str(key), ends.inputs) or f" The inputs are {listed(ends.inputs, 20)}"
-            raise NotFoundError(f"There is no input {quoted(str(key))}.{hint}")
-    return {ends.inputs[key]: value for key, value in feeds.items()}

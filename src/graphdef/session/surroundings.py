@@ -17,13 +17,14 @@ from graphdef.ir.output import Output
 from graphdef.ir.resources import ResourceId, resource_id, resources_of
 from graphdef.model import files
 from graphdef.model.model import Model
+from graphdef.model.variables import Bindings
 from graphdef.tensors import Array
 
 
 class ModelSurroundings:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._bindings = model.bindings()
+        self._bindings = Bindings(model.meta, model.variables)
         self._done: set[Node] = set()
         self._initialisers: dict[Node, set[ResourceId]] | None = None
 
@@ -32,7 +33,7 @@ class ModelSurroundings:
         if variables is None:
             return None
         if node.op in kinds.VARIABLE:
-            value = self._model.variable_value(node, self._bindings)
+            value = self._bindings.value(node)
             return None if value is None else [np.require(value, requirements="A")]
         sources = self._bindings.restored.tables.get(resource_id(node))
         return sources and [variables.read(source) for source in sources]
@@ -44,7 +45,7 @@ class ModelSurroundings:
 
     def asset_feeds(self) -> dict[Output, Array]:
         """The tensors that stand for the paths of assets, with those paths."""
-        graph, folder = self._model.graph, self._model.origin.assets_folder or Path()
+        graph, folder = self._model.graph, self._model._origin.assets_folder or Path()
         return {
             graph.tensor(name): np.array(os.fsencode(folder / filename), dtype=object)
             for name, filename in self._model.meta.assets.items()

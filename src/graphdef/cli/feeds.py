@@ -1,0 +1,38 @@
+"""The values of `--feed` and `--bind`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from graphdef.errors import InvalidArgumentError, quoted
+from graphdef.model import files
+
+
+def read_feeds(specs: Iterable[str]) -> dict[str, Any]:
+    """Each is an `.npz` file, `key=file.npy`, `key=JSON`, or `key=@file` for a file's bytes as one string."""
+    feeds: dict[str, Any] = {}
+    for spec in specs:
+        from graphdef.model.arrays import load_arrays  # with no values to read, a command may not need NumPy
+        from graphdef.session.feeding import RawBytes
+
+        key, equals, text = spec.partition("=")
+        if not equals or (spec.endswith(".npz") and Path(spec).is_file()):
+            arrays = load_arrays(Path(spec))
+            if not isinstance(arrays, dict):
+                raise InvalidArgumentError(f"{files.shown(spec)} holds one array; say which input it is: KEY={spec}")
+            feeds |= arrays
+        elif text.startswith("@"):
+            feeds[key] = RawBytes(files.read_file(Path(text[1:])))
+        elif text.endswith(".npy"):
+            feeds[key] = load_arrays(Path(text))
+        else:
+            try:
+                feeds[key] = json.loads(text.lower() if text in ("True", "False") else text)
+            except (ValueError, RecursionError):
+                raise InvalidArgumentError(
+                    f"The value for {quoted(key)} is not JSON, an .npy file or @file; a string needs double quotes"
+                ) from None
+    return feeds
