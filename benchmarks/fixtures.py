@@ -26,6 +26,13 @@ def fan(size):
     return _cached(f"fan-{size}.pb", _write_graph, size, FAN_INPUTS, False)
 
 
+def grown(shape, count):
+    """A SavedModel folder, made by the function of that name in `models`."""
+    from benchmarks import models
+
+    return _cached(f"{shape}-{count}", models.write, getattr(models, shape), count)
+
+
 def resnet50():
     """A SavedModel folder, with random weights, at batch 1."""
     return _cached("resnet50", _write_keras_model, "ResNet50")

@@ -15,6 +15,9 @@ class Cost(NamedTuple):
     seconds: float
     megabytes: float
 
+    def __str__(self):
+        return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
+
 
 def best_time(work, *, setup=None, repeat=5):
     """The least seconds of `work()`, or of `work(setup())` with an untimed `setup` before each try."""

@@ -24,10 +24,12 @@ def _carries_gradient(node: Node) -> bool:
 def reached_from(graph: Graph, sources: Iterable[Output]) -> set[Output]:
     """The tensors whose values may change, smoothly, with those of `sources`."""
     reached = set(sources)
-    pending = list(reached)
+    pending, passed = list(reached), set[Node]()
     while pending:
-        for node in pending.pop().consumers:
-            for tensor in node.outputs if _carries_gradient(node) else ():
+        readers = [node for node in pending.pop().consumers if node not in passed]
+        passed.update(readers)
+        for node in filter(_carries_gradient, readers):
+            for tensor in node.outputs:
                 if tensor not in reached and is_differentiable(tensor.dtype):
                     reached.add(tensor)
                     pending.append(tensor)

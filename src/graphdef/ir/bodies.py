@@ -31,6 +31,7 @@ class Body:
         graph._listeners.append(self)
         self._proto = proto
         self._is_instance = bound is not None
+        self._by_index: dict[str, tuple[int, list[Node]]] = {}
         self._declared: dict[Node, Message] = {}  # the ArgDef behind each argument and result
         self.opaque_outputs: dict[Node, list[str]] = {}
         """The outputs of unknown ops, numbered as they were first seen. Their true slots cannot be known."""
@@ -47,8 +48,10 @@ class Body:
         self._first_arguments = self._argument_types()
 
     def by_index(self, op: str) -> list[Node]:
-        nodes = [node for node in self.graph.op_nodes() if node._op == op]
-        return sorted(nodes, key=lambda node: node.attrs.get("index", 0))
+        if self._by_index.get(op, (None,))[0] != self.graph.revision:
+            nodes = [node for node in self.graph.op_nodes() if node._op == op]
+            self._by_index[op] = self.graph.revision, sorted(nodes, key=lambda node: node.attrs.get("index", 0))
+        return self._by_index[op][1]
 
     @property
     def revision(self) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from graphdef.errors import printable
 from graphdef.ir.names import CONTROL_SLOT
@@ -43,34 +43,35 @@ class Edge:
 # A node holds its edges in a tuple, which is small, fastest to walk, and safe to walk during edits.
 # Changing a tuple copies it, so past this many edges the node switches to an EdgeSet.
 _FEW = 16
+Slot = Literal["src_output", "dst_input"]
 
 
 class EdgeSet(Sequence[Edge]):
-    """Many edges in order of arrival, with removal and look-up by input in constant time."""
+    """Many edges in order of arrival, with removal and look-up by slot in constant time."""
 
-    __slots__ = ("_by_input", "_edges")
+    __slots__ = ("_edges", "_indices")
 
     def __init__(self, edges: Iterable[Edge]) -> None:
         self._edges = dict.fromkeys(edges)
-        self._by_input: dict[int, list[Edge]] | None = None
+        self._indices: dict[Slot, dict[int, dict[Edge, None]]] = {}  # each is made when it is first needed
 
     def add(self, edge: Edge) -> None:
         self._edges[edge] = None
-        if self._by_input is not None and not edge.is_control:
-            self._by_input.setdefault(edge.dst_input, []).append(edge)
+        for end, index in self._indices.items():
+            index.setdefault(getattr(edge, end), {})[edge] = None
 
     def remove(self, edge: Edge) -> None:
         del self._edges[edge]
-        if self._by_input is not None and not edge.is_control:
-            self._by_input[edge.dst_input].remove(edge)
+        for end, index in self._indices.items():
+            del index[getattr(edge, end)][edge]
 
-    def into(self, slot: int) -> list[Edge]:
-        if self._by_input is None:
-            self._by_input = {}
+    def at(self, end: Slot, slot: int) -> list[Edge]:
+        if end not in self._indices:
+            index: dict[int, dict[Edge, None]] = {}
             for edge in self._edges:
-                if not edge.is_control:
-                    self._by_input.setdefault(edge.dst_input, []).append(edge)
-        return list(self._by_input.get(slot, ()))
+                index.setdefault(getattr(edge, end), {})[edge] = None
+            self._indices[end] = index
+        return list(self._indices[end].get(slot, ()))
 
     def __iter__(self) -> Iterator[Edge]:
         return iter(tuple(self._edges))
@@ -111,4 +112,8 @@ def without_edge(edges: Edges, edge: Edge) -> Edges:
 
 
 def edges_into(edges: Edges, slot: int) -> list[Edge]:
-    return [edge for edge in edges if edge.dst_input == slot] if isinstance(edges, tuple) else edges.into(slot)
+    return [e for e in edges if e.dst_input == slot] if isinstance(edges, tuple) else edges.at("dst_input", slot)
+
+
+def edges_from(edges: Edges, slot: int) -> list[Edge]:
+    return [e for e in edges if e.src_output == slot] if isinstance(edges, tuple) else edges.at("src_output", slot)

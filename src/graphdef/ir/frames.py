@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from graphdef.errors import InvalidArgumentError, quoted
 from graphdef.ir import kinds
+from graphdef.ir.node import Node
 from graphdef.ir.traversal import is_back_edge, topological_order
 
 if TYPE_CHECKING:
     from graphdef.ir.edge import Edge
     from graphdef.ir.graph import Graph
-    from graphdef.ir.node import Node
 
 
 @dataclass(eq=False)
@@ -68,14 +68,17 @@ def map_frames(order: Iterable[Node], *, given: Iterable[Edge] = ()) -> FrameMap
 
 def gives_into_loop(node: Node) -> bool:
     """Whether its consumers run inside a loop. In a sound graph every path back from it tells the same."""
-    if not node.graph._may_have_control_flow():
+    graph = node.graph
+    if not graph._may_have_control_flow():
         return False
-    depth, seen = 0, set()
+    depth, path = 0, dict[Node, int]()
     current: Node | None = node
-    while current and current not in seen and depth <= 0:
-        seen.add(current)
+    while current and current not in path and current not in graph._outside_loops and depth <= 0:
+        path[current] = depth
         depth += (current._op in kinds.ENTER) - (current._op in kinds.EXIT)
         current = next((edge.src for edge in current.in_edges if edge.src.is_op and not is_back_edge(edge)), None)
+    if not depth:  # or the next search would walk all the way back too
+        graph._outside_loops.update(passed for passed, own_depth in path.items() if not own_depth)
     return depth > 0
 
 

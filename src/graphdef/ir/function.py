@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from graphdef.ir.node import Node
     from graphdef.ir.output import Output
 
+_POSITIONS = itertools.count()
+
 
 class Function:
     """Its body is decoded on first use. Until that is edited, the function is written back as it was read."""
@@ -25,6 +28,7 @@ class Function:
     def __init__(self, proto: FunctionDef, library: FunctionLibrary) -> None:
         self.name: str = proto.signature.name
         self.library = library
+        self._position = next(_POSITIONS)  # in the order of its library
         self._definition = proto  # replaced, never changed, so copies of a library share it
         self._defined_at = 0  # the revision that the definition shows
         self._schema: OpSchema | None = None
@@ -163,7 +167,7 @@ def functions_of(node: Node, attr: str) -> list[Function]:
 def passed_on(tensor: Output) -> Output:
     """The tensor behind any Identity nodes."""
     while tensor.node.op in ("Identity", "IdentityN"):
-        tensor = tensor.node.inputs[tensor.index]
+        tensor = tensor.node.input_edge(tensor.index).tensor
     return tensor
 
 

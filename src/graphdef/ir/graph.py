@@ -57,6 +57,7 @@ class Graph:
         self._first_changeable_id = 0
         self._colocation: ColocationIndex | None = None
         self._saw_control_flow: bool | None = None
+        self._outside_loops: set[Node] = set()  # some of those whose outputs are in no loop
         self.source, self.sink = (
             Node(self, id, name, "NoOp", NodeDef(name=name, op="NoOp"), None)
             for id, name in ((SOURCE_ID, "_SOURCE"), (SINK_ID, "_SINK"))
@@ -348,6 +349,8 @@ class Graph:
 
     def _set_proto(self, node: Node, proto: NodeDef) -> None:
         self._check_changeable(node)
+        if proto.op != node._op and (proto.op in kinds.ENTER or node._op in kinds.EXIT):
+            self._outside_loops.clear()
         node._proto, node._op, node._ports = proto, proto.op, None
         self.revision += 1
         if node._op in kinds.CONTROL_FLOW:
@@ -398,6 +401,8 @@ class Graph:
         src.out_edges = with_edge(src.out_edges, edge)
         dst.in_edges = with_edge(dst.in_edges, edge)
         self._note_rewiring(edge)
+        if dst in self._outside_loops and dst._op not in kinds.EXIT and frames.gives_into_loop(src):
+            self._outside_loops.clear()
         return edge
 
     def _note_rewiring(self, edge: Edge) -> None:

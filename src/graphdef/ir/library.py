@@ -132,6 +132,7 @@ class FunctionLibrary:
         old = self[proto.signature.name]
         self._edits += old.revision + 1
         new = self._functions[old.name] = Function(proto, self)
+        new._position = old._position
         return new
 
     def remove(self, name: str) -> None:
@@ -159,7 +160,7 @@ class FunctionLibrary:
                 pending += found[name].callees
                 if gradients and name in self._gradients:
                     pending.append(self._gradients[name])
-        return [function for name, function in self._functions.items() if name in found]
+        return sorted(found.values(), key=lambda function: function._position)
 
     def keep_reachable(self, names: Iterable[str]) -> None:
         """Remove every function that `names` do not lead to."""

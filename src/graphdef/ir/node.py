@@ -9,7 +9,7 @@ from graphdef.dtypes import DType
 from graphdef.errors import InvalidArgumentError, NotFoundError, quoted
 from graphdef.ir import printing, writing
 from graphdef.ir.attrs import Attrs
-from graphdef.ir.edge import Edge, Edges, edges_into
+from graphdef.ir.edge import Edge, Edges, edges_from, edges_into
 from graphdef.ir.names import CONTROL_SLOT
 from graphdef.ir.output import Output
 from graphdef.proto import NodeDef, binary
@@ -159,7 +159,7 @@ class Node:
     @property
     def control_inputs(self) -> list[Node]:
         """The nodes that must run before it, each once, without the source."""
-        return list(dict.fromkeys(e.src for e in self.in_edges if e.src_output == CONTROL_SLOT and e.src.is_op))
+        return list(dict.fromkeys(edge.src for edge in edges_from(self.in_edges, CONTROL_SLOT) if edge.src.is_op))
 
     def _open_input(self, index: int) -> str:
         for slot, text in self._dangling:
@@ -195,7 +195,7 @@ class Node:
     @property
     def control_outputs(self) -> list[Node]:
         """The nodes that wait for it, each once, without the sink."""
-        return list(dict.fromkeys(e.dst for e in self.out_edges if e.src_output == CONTROL_SLOT and e.dst.is_op))
+        return list(dict.fromkeys(edge.dst for edge in edges_from(self.out_edges, CONTROL_SLOT) if edge.dst.is_op))
 
     def _no_such_slot(self, side: str, count: int, index: int) -> InvalidArgumentError:
         node = f"Node {quoted(self._name)} (type: {quoted(self._op)}, num of {side}s: {count})"

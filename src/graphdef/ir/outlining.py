@@ -49,7 +49,8 @@ def make_function(
         copies = transplant(nodes, body, lambda node: node.name, mapped)
         for index, tensor in enumerate(results):
             source = mapped.get(tensor) or copies[tensor.node].output(tensor.index)
-            add_result(body, output_names[index] if output_names else _argument_name(tensor.node.name, taken), source)
+            label = output_names[index] if output_names else _argument_name(tensor.node.name, taken)
+            add_result(body, label, source, index)
         effects = Effects(graph.library)
         for node in dict.fromkeys([*targets, *_unconditional(nodes, effects)]):
             function.control_results[node.name] = copies[node]
@@ -60,8 +61,7 @@ def add_argument(body: Graph, name: str, like: Output, index: int) -> Output:
     return body.add_op(kinds.ARGUMENT, name=name, attrs={"T": like.dtype.base, "index": index}).output()
 
 
-def add_result(body: Graph, name: str, tensor: Output) -> Node:
-    index = len(body.select(op=kinds.RESULT))
+def add_result(body: Graph, name: str, tensor: Output, index: int) -> Node:
     return body.add_op(kinds.RESULT, [tensor], name=name + RESULT_SUFFIX, attrs={"index": index})
 
 

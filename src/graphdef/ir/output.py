@@ -9,10 +9,10 @@ from graphdef import dtypes
 from graphdef.dtypes import DType
 from graphdef.errors import InvalidArgumentError, printable, quoted
 from graphdef.ir import kinds
+from graphdef.ir.edge import Edge, edges_from
 from graphdef.ir.operators import Operators
 
 if TYPE_CHECKING:
-    from graphdef.ir.edge import Edge
     from graphdef.ir.graph import Graph
     from graphdef.ir.node import Node
 
@@ -45,7 +45,7 @@ class Output(Operators):
     @property
     def uses(self) -> list[Edge]:
         """The edges that carry this tensor."""
-        return [edge for edge in self.node.out_edges if edge.src_output == self.index]
+        return edges_from(self.node.out_edges, self.index)
 
     @property
     def consumers(self) -> list[Node]:

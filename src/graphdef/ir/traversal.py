@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -76,13 +77,15 @@ def topological_order(graph: Graph, nodes: Iterable[Node] | None = None) -> list
 
 
 _OUTSIDE, _NEW = 0, -1
+_States = list[int] | dict[int, int]
 
 
 def sort_and_find_cycles(graph: Graph, nodes: Iterable[Node] | None = None) -> tuple[list[Node], list[list[Node]]]:
     """The best order there is, and each group of nodes that lie on illegal cycles. This is Tarjan's algorithm."""
     nodes = list(graph.op_nodes() if nodes is None else nodes)
     # For each id: outside (or done), new, or the lowest depth on the stack that the node is known to reach.
-    state = [_OUTSIDE] * graph.num_node_ids
+    is_small_part = len(nodes) < graph.num_node_ids // 64
+    state: _States = defaultdict(int) if is_small_part else [_OUTSIDE] * graph.num_node_ids
     for node in nodes:
         state[node.id] = _NEW
     order: list[Node] = []
@@ -100,7 +103,7 @@ def sort_and_find_cycles(graph: Graph, nodes: Iterable[Node] | None = None) -> t
     return order, cycles
 
 
-def _search(root: Node, state: list[int], order: list[Node], cycles: list[list[Node]]) -> None:
+def _search(root: Node, state: _States, order: list[Node], cycles: list[list[Node]]) -> None:
     stack = [root]
     state[root.id] = 1
     path: list[tuple[Node, int, Iterator[Edge]]] = [(root, 1, iter(root.in_edges))]

@@ -7,10 +7,10 @@ y = Mul(a, b)          y = Mul(a, a)
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Hashable
 
-import numpy as np
-
+from graphdef import tensors
 from graphdef.ir import kinds
 from graphdef.ir.node import Node
 from graphdef.proto import binary
@@ -25,22 +25,23 @@ _SAMPLE = 64
 
 def merge_duplicates(space: Workspace) -> None:
     graph = space.graph
-    seen: dict[Hashable, list[Node]] = {}
+    unrivalled: dict[Hashable, Node | None] = {}  # most nodes have an outline of their own, and need no closer look
+    seen: dict[Hashable, Node] = {}
     for node in graph.topological_order():
-        if space.is_protected(node) or not node.num_outputs or (key := _key(space, node)) is None:
+        if space.is_protected(node) or not node.num_outputs or (outline := _outline(space, node)) is None:
             continue
-        candidates = seen.setdefault(key, [])
-        twin = next((other for other in candidates if _is_twin(space, node, other)), None)
-        if twin is None:
-            candidates.append(node)
+        if (first := unrivalled.setdefault(outline, node)) is node or not _can_merge(space, node):
             continue
-        for old, new in zip(node.outputs, twin.outputs):
-            old._move_uses(new)
-        space.hand_over(node, twin)
-        graph.remove_node(node)
+        if first is not None:
+            unrivalled[outline], seen[outline, _details(space, first)] = None, first
+        if (twin := seen.setdefault((outline, _details(space, node)), node)) is not node:
+            for old, new in zip(node.outputs, twin.outputs):
+                old._move_uses(new)
+            space.hand_over(node, twin)
+            graph.remove_node(node)
 
 
-def _key(space: Workspace, node: Node) -> Hashable | None:
+def _outline(space: Workspace, node: Node) -> Hashable | None:
     """Cheap to work out, and equal for twins."""
     inputs = [(edge.src.id, edge.src_output) for edge in node.input_edges()]
     key = (node._op, *(sorted(inputs) if node._op in _COMMUTATIVE else inputs))
@@ -51,34 +52,32 @@ def _key(space: Workspace, node: Node) -> Hashable | None:
     if value is None:
         return None
     sample = value.flat[: value.size : max(value.size // _SAMPLE, 1)]
-    return waits, node.output().dtype, value.shape, tuple(sample) if value.dtype.hasobject else sample.tobytes()
+    return waits, node.output().dtype, value.shape, _bits(sample)
 
 
-def _is_twin(space: Workspace, node: Node, other: Node) -> bool:
-    if node.device != other.device:
-        return False
-    if node.op == "Const":
-        return _same_bits(constant_value(node.output(), space), constant_value(other.output(), space))
+def _can_merge(space: Workspace, node: Node) -> bool:
     # A constant Enter and a Switch only pass a value on, so two of a kind do no more than one.
     passes_on = node.op in ("Switch", "Enter") and node.attrs.get("is_constant", True)
-    if not (space.is_pure(node) or (passes_on and not node.inputs[0].dtype.is_ref and _is_no_loop_switch(node))):
-        return False
-    return _settings(node) == _settings(other) and not any(tensor.dtype.is_handle for tensor in node.outputs)
+    is_plain = space.is_pure(node) or (passes_on and not node.inputs[0].dtype.is_ref and _is_no_loop_switch(node))
+    return is_plain and not any(tensor.dtype.is_handle for tensor in node.outputs)
 
 
 def _is_no_loop_switch(node: Node) -> bool:
     return node.op not in kinds.SWITCH or node.input_node(1).op != "LoopCond"
 
 
-def _settings(node: Node) -> dict[str, bytes]:
+def _details(space: Workspace, node: Node) -> Hashable:
+    """With the outline, equal for twins alone."""
+    if node.op == "Const":
+        value = constant_value(node.output(), space)
+        is_uniform = not any(value.strides) or (not value.dtype.hasobject and tensors.is_uniform(value))
+        return node.device, _bits(value.flat[:1] if is_uniform else value)
     values = ((name, node.attrs.raw(name)) for name in node.attrs if name not in ("_output_shapes", "_class"))
-    return {name: binary.encode(value) for name, value in values if value is not None}
+    return node.device, *((name, binary.encode(value)) for name, value in values if value is not None)
 
 
-def _same_bits(first: Array, second: Array) -> bool:
+def _bits(array: Array) -> Hashable:
     """0.0 is not -0.0, and a NaN is itself."""
-    if not any(first.strides) and not any(second.strides):
-        first, second = first.flat[:1], second.flat[:1]
-    if first.dtype.hasobject:
-        return bool(np.array_equal(first, second))
-    return first.tobytes() == second.tobytes()
+    if array.dtype.hasobject:
+        return tuple(array.flat)
+    return array.tobytes() if array.size <= _SAMPLE else hashlib.sha256(array.tobytes()).digest()

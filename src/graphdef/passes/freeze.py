@@ -168,4 +168,4 @@ def _behind_call(tensor: Output) -> Output:
     """An IdentityN that stands for an inlined call would tie each output to all the others."""
     node = tensor.node
     is_plain = node.op == "IdentityN" and not node.control_inputs and not node.graph._may_have_control_flow()
-    return node.inputs[tensor.index] if is_plain else tensor
+    return node.input_edge(tensor.index).tensor if is_plain else tensor

@@ -66,6 +66,7 @@ def restore_tables(part: Part) -> None:
     """Fill from constants the mutable tables that the model's saver would fill from its checkpoint."""
     graph, variables = part.graph, part.source.variables
     tables = {resource_id(node): node for node in graph.op_nodes() if node.op.startswith("Mutable")}
+    initialisers = list(part.init)
     for identity, table in tables.items() if variables is not None else ():
         if sources := part.bindings.restored.tables.get(identity):
             op = "LookupTableImportV2" if table.output().dtype.is_handle else "LookupTableImport"
@@ -76,7 +77,7 @@ def restore_tables(part: Part) -> None:
                 hidden, attrs = graph.unique_name(f"{name}/keys"), {"shape": Shape(None)}
                 content[0] = graph.add_op("PlaceholderWithDefault", [keys], name=hidden, attrs=attrs)
             restore = graph.add_op(op, [table, *content], name=name)
-            for later in part.init:
+            for later in initialisers:
                 graph.add_control_edge(restore, later)
             part.init.append(restore)
 
@@ -91,7 +92,8 @@ def initial_values(part: Part) -> dict[ResourceId, Output]:
     values: dict[ResourceId, Output] = {}
     redrawn = []
     used_before: set[ResourceId] = set()  # by initialisers, which would see the value that the variable gets later
-    for node in list(part.init):
+    initialisers = set(part.init)
+    for node in part.init:
         if node.op in ("Assign", "AssignVariableOp") and not any(tensor.uses for tensor in node.outputs):
             variable, value = node.inputs
             root = root_of(variable)
@@ -106,17 +108,17 @@ def initial_values(part: Part) -> dict[ResourceId, Output]:
             else:
                 values[identity] = value
             # The outputs will compute the value, and must not run the initialisers before it again.
-            waits = [e for source in sources for e in source.in_edges if e.is_control and e.src in part.init]
+            waits = [e for source in sources for e in source.in_edges if e.is_control and e.src in initialisers]
             for edge in waits:
                 graph.remove_edge(edge)
                 graph.add_control_edge(edge.src, node)
             for source in node.control_inputs:
                 for follower in node.control_outputs:
                     graph.add_control_edge(source, follower)
-            part.init.remove(node)
             graph.remove_node(node)
         else:
             used_before |= resources_of(_computed_from(node))
+    part.init = [node for node in part.init if node.is_alive]
     if redrawn:
         message = f"The model draws {listed(redrawn)} at random at each loading; the checkpoint's values are frozen"
         warnings.warn(message, GraphWarning, stacklevel=4)

@@ -76,7 +76,7 @@ class Draft:
 
     def returns(self, results: Iterable[Output], waited: Iterable[Node] = ()) -> None:
         for index, tensor in enumerate(results):
-            add_result(self.body, self._free(f"result{index}"), tensor)
+            add_result(self.body, self._free(f"result{index}"), tensor, index)
         for node in waited:
             if copy := self._copies.get(node):
                 self._function.control_results[copy.name] = copy

@@ -15,6 +15,7 @@ from graphdef.ir.effects import Effect, Effects
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
+from graphdef.ir.partition import Partition
 from graphdef.rewrite.raising_bodies import NOT_REPEATABLE, Draft, functional_op, refusal, refuse_ref_uses
 
 
@@ -116,18 +117,13 @@ class _Conds:
 
     def _groups(self, joins: list[_Join]) -> list[list[_Join]]:
         """Merges share an If only if they share work, so that asking for one result runs no unrelated cond."""
-        groups: list[tuple[list[_Join], set[Node]]] = []
+        sharing, groups = Partition(), defaultdict(list)
         for join in joins:
             nodes = (node for branch in range(join.choice.branches) for node in self._branch([join], branch))
-            members, work = [join], {node for node in nodes if node.op not in ("Identity", "Const")}
-            apart = []
-            for group in groups:
-                if work.isdisjoint(group[1]):
-                    apart.append(group)
-                else:
-                    members, work = group[0] + members, work | group[1]
-            groups = [*apart, (members, work)]
-        return [members for members, _ in groups]
+            sharing.join((join.merge,), (node for node in nodes if node.op not in ("Identity", "Const")))
+        for join in joins:
+            groups[sharing.group_of((join.merge,))].append(join)
+        return list(groups.values())
 
     def _replace(self, joins: list[_Join]) -> None:
         graph, choice, first = self.graph, joins[0].choice, joins[0].merge
@@ -139,7 +135,8 @@ class _Conds:
         edges = [*(edge for node in inside for edge in node.in_edges), *(edge for arm in ends for edge in arm)]
         selector, sources, waited = self._boundary(choice, [e for e in edges if e.src.is_op and e.src not in members])
         inputs = list(dict.fromkeys(sources.values()))
-        slots = {tensor: inputs.index(source) for tensor, source in sources.items()}
+        positions = {source: position for position, source in enumerate(inputs)}
+        slots = {tensor: positions[source] for tensor, source in sources.items()}
         indexed = [join for join in joins if join.merge.output(1).uses]
 
         functions = []

@@ -91,6 +91,9 @@ class _Planner:
         for node, message in self.frames.conflicts:
             raise InvalidArgumentError(f"{node}: {message}")
         self.members: dict[Frame | None, list[Node]] = {None: [], **{frame: [] for frame in self.frames.frames}}
+        self._children: dict[Frame | None, list[Frame]] = {}
+        for frame in self.frames.frames:
+            self._children.setdefault(frame.parent, []).append(frame)
         for node in order:
             self.members[self.frames.of_node.get(node)].append(node)
             is_source = node.op in kinds.SWITCH or node.op in kinds.ENTER
@@ -127,7 +130,7 @@ class _Planner:
 
     def block(self, frame: Frame | None, nodes: list[Node]) -> list[Step | Loop]:
         """The steps of one frame, with each frame inside it as one step."""
-        inner = [child for child in self.frames.frames if child.parent is frame]
+        inner = self._children.get(frame)
         units: Iterable[Node | Frame] = self._schedule(frame, nodes, inner) if inner else nodes
         steps = (self._loop(unit) if isinstance(unit, Frame) else self._step(unit) for unit in units)
         return [step for step in steps if step is not None]

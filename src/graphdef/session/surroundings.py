@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -14,7 +15,9 @@ from graphdef.ir.function import Function
 from graphdef.ir.names import parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
-from graphdef.ir.resources import ResourceId, resource_id, resources_of
+from graphdef.ir.partition import Partition
+from graphdef.ir.resources import resource_id, resources_of
+from graphdef.ir.traversal import sort_and_find_cycles
 from graphdef.model import files
 from graphdef.model.model import Model
 from graphdef.model.variables import Bindings
@@ -26,7 +29,6 @@ class ModelSurroundings:
         self._model = model
         self._bindings = Bindings(model.meta, model.variables)
         self._done: set[Node] = set()
-        self._initialisers: dict[Node, set[ResourceId]] | None = None
 
     def restored(self, node: Node) -> Sequence[Array] | None:
         variables = self._model.variables
@@ -67,18 +69,21 @@ class ModelSurroundings:
 
     def initialisers_for(self, nodes: list[Node]) -> list[Node]:
         """The parts of the model's init op that `nodes` need."""
-        if self._initialisers is None:
-            graph = self._model.graph
-            groups = graph.ancestors(self._model.meta.init_ops, follow=lambda edge: edge.dst.op == "NoOp")
-            self._initialisers = {node: resources_of(graph.ancestors(node)) for node in groups if node.op != "NoOp"}
-        needed = resources_of(nodes) if self._initialisers else set()
-        chosen: list[Node] = []
-        while more := [
-            n for n, state in self._initialisers.items() if n not in chosen and not needed.isdisjoint(state)
-        ]:
-            chosen += more
-            needed = needed.union(*(self._initialisers[node] for node in more))
-        return [node for node in chosen if node.is_alive]
+        initialisers, sharing = self._initialisers
+        needed = set(map(sharing.group_of, resources_of(nodes))) if initialisers else set()
+        return [node for node in initialisers if node.is_alive and sharing.group_of(node) in needed]
+
+    @cached_property
+    def _initialisers(self) -> tuple[list[Node], Partition]:
+        """The parts of the init op, each in one group with the state that it reaches."""
+        graph, sharing = self._model.graph, Partition()
+        grouping = graph.ancestors(self._model.meta.init_ops, follow=lambda edge: edge.dst.op == "NoOp")
+        initialisers, reaching_state = [node for node in grouping if node.op != "NoOp"], set[Node]()
+        for node in sort_and_find_cycles(graph, graph.ancestors(initialisers))[0]:
+            if linked := [*resources_of([node]), *(edge.src for edge in node.in_edges if edge.src in reaching_state)]:
+                reaching_state.add(node)
+                sharing.join(node, linked)
+        return initialisers, sharing
 
     def not_done(self, initialisers: list[Node]) -> list[Node]:
         return [node for node in initialisers if node not in self._done]

@@ -84,7 +84,7 @@ def from_numpy(array: Array, dtype: DType | None = None, *, into: TensorProto | 
     stored = unbroadcast(array)
     if dtype is dtypes.string:
         _store_strings(proto, array, stored)
-    elif _is_uniform(stored) and (dtype not in _PREFER_CONTENT or array.size >= _LONG_RUN):
+    elif is_uniform(stored) and (dtype not in _PREFER_CONTENT or array.size >= _LONG_RUN):
         _store_one_number(proto, _first(stored), dtype)
     else:
         _require_fit(array.nbytes, dtype, array.shape)
@@ -189,12 +189,12 @@ def _first(array: Array) -> Array:
     return array[(*[0] * array.ndim, np.newaxis)]
 
 
-def _is_uniform(array: Array) -> bool:
+def is_uniform(array: Array) -> bool:
     """Whether all elements have the same bits. `==` would confuse 0.0 with -0.0, and tell NaN from itself."""
-    if array.size == 1:
+    if array.size <= 1:
         return True
     if array.dtype.kind == "c":
-        return _is_uniform(array.real) and _is_uniform(array.imag)
+        return is_uniform(array.real) and is_uniform(array.imag)
     bits = array if array.dtype == np.bool_ else array.view(f"u{array.itemsize}")
     return bool(bits.flat[0] == bits.flat[-1] and bits.min() == bits.max())
 
