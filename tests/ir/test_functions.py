@@ -113,7 +113,7 @@ def test_adding_and_removing_arguments_and_results(graph):
     function = graph.library["Parts"]
     body, (x,) = function.body, function.arguments
     scale = add_argument(body, "scale", x, 1)
-    add_result(body, "scaled", body.add_op("Mul", [x, scale]).output())
+    add_result(body, "scaled", body.add_op("Mul", [x, scale]).output(), len(function.results))
     assert call(graph, "Parts", graph["x"], 2.0)[3] == [2, -4, 6, -8]
 
     x.replace_uses(scale)

@@ -14,7 +14,7 @@ from support.exports import WORDS, X, by_both, message_of
 
 RESULTS = {"y": [[8, 11]], "ids": [1, -1], "codes": [20, 0]}
 
-pytestmark = pytest.mark.filterwarnings("error::graphdef.errors.GraphWarning")
+pytestmark = pytest.mark.filterwarnings("error::graphdef.errors.GraphWarning", "ignore:The signature .* is edited")
 
 
 @pytest.fixture
@@ -205,3 +205,50 @@ def test_rewritten_signatures_keep_their_effects_and_share_variables(tmp_path, o
         loaded = tf.saved_model.load(str(folder))
         loaded.signatures["add"](amount=tf.constant(3.0), times=tf.constant(2.0))
         assert loaded.signatures["read"]()[key].numpy() == 6
+
+
+def test_an_edit_that_the_methods_do_not_get_is_warned_of(source, out):
+    negate_y(model := gd.load(source))
+    with pytest.warns(GraphWarning, match=r"'serving_default' is edited; the model's methods \('serve'\)"):
+        model.save(out)
+    loaded = tf.saved_model.load(str(out))
+    assert loaded.serve(X, WORDS)["y"].numpy().tolist() == [[8, 11]]
+
+
+def test_a_rule_reaches_functions_that_only_objects_call(tmp_path, out):
+    root = tf.Module()
+    root.served, root.unserved = (tf.function(lambda x: tf.nn.relu(x), [tf.TensorSpec([2])]) for _ in range(2))
+    tf.saved_model.save(root, str(tmp_path / "source"), root.served)
+    model = gd.load(tmp_path / "source")
+    gd.rewrite.apply_rules(model.graph, [gd.rewrite.rule(gd.rewrite.op("Relu", "x"))(lambda patch, x: abs(x))])
+    model.save(out)
+    loaded = tf.saved_model.load(str(out))
+    assert loaded.served([-1.0, 2]).numpy().tolist() == loaded.unserved([-1.0, 2]).numpy().tolist() == [1, 2]
+
+
+def test_variables_keep_their_objects_after_their_calls_were_inlined(tmp_path, out):
+    root = tf.Module()
+    root.first, root.second = tf.Variable(2.0, name="same"), tf.Variable(3.0, name="same")
+    serve = tf.function(lambda x: {"y": x * root.first - root.second}).get_concrete_function(tf.TensorSpec([None, 2]))
+    tf.saved_model.save(root, str(tmp_path / "source"), serve)
+    gd.edit(gd.load(tmp_path / "source"), input_shapes={"x": [1, 2]}).save(tmp_path / "inlined")
+    edited(tmp_path / "inlined", out, "--rename-key", "y=z")
+    assert by_both(out, {"x": X}) == {"z": [[-1, 1]]} and tf.saved_model.load(str(out)).second.numpy() == 3
+
+
+def test_keys_can_be_swapped(source, out):
+    edited(source, out, "--rename-key", "ids=codes", "--rename-key", "codes=ids")
+    assert by_both(out) == RESULTS | {"ids": RESULTS["codes"], "codes": RESULTS["ids"]}
+
+
+def test_weights_go_out_to_an_npz_file_and_back(source, out, tmp_path):
+    cli.succeed("convert", source, tmp_path / "old.npz")
+    np.savez(tmp_path / "new.npz", **{name: 2 * array for name, array in np.load(tmp_path / "old.npz").items()})
+    cli.succeed("edit", source, out, "--set-weights", tmp_path / "new.npz")
+    assert by_both(out)["y"] == [[15, 21]]
+    assert "Did you mean 'dense/kernel'" in cli.refusal("edit", source, out, "--force", "--set-weights", "kernel=1")
+
+
+def test_inner_names_are_shown_and_suggested(source, out):
+    assert "\nproduct = MatMul(" in cli.succeed("show", source, "--signature", "serving_default").stdout
+    assert gd.freeze(gd.load(source)).signatures["serving_default"].outputs.shape("y") == [None, 2]

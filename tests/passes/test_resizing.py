@@ -62,3 +62,46 @@ def test_a_saved_model_takes_the_new_batch_under_both_loaders(tmp_path):
         ]
         got = session.run(signature.outputs["y"].name, {signature.inputs["x"].name: x})
     np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
+
+
+def recurrent(batch, is_unrolled):
+    """Its first state has the batch size written into it, and so has that of the second layer."""
+    x = placeholder("x", [batch, 3])
+    for _ in range(2):
+
+        def step(state, x=x):
+            return tf.tanh(tf.concat([x, state], 1) @ floats(6, 3))
+
+        first = tf.constant(0.5, shape=[batch, 3])
+        x = (
+            step(step(first))
+            if is_unrolled
+            else tf.while_loop(lambda _: True, lambda s: [step(s)], [first], maximum_iterations=2)[0]
+        )
+    return x
+
+
+@pytest.mark.parametrize("new", [5, None])
+@pytest.mark.parametrize("old", [1, 2])
+@pytest.mark.parametrize("form", ["unrolled", "frames", "functional"])
+def test_the_first_state_of_a_recurrent_layer_follows_the_batch_size(form, old, new):
+    graph = built(lambda: recurrent(old, form == "unrolled"), functional=form == "functional")
+    resized, x = gd.edit(graph, input_shapes={"x": [new, 3]}).graph, floats(5, 3)
+    want = reference.run(built(lambda: recurrent(5, True)), "y:0", {"x:0": x})
+    np.testing.assert_allclose(reference.run(resized, "y:0", {"x:0": x}), want, atol=1e-5)
+
+
+def test_an_unknown_batch_size_is_refused_if_only_the_old_one_would_work():
+    graph = built(lambda: placeholder("x", [2, 3]) + floats(2, 3))
+    with pytest.raises(gd.InvalidArgumentError, match=r"Cannot change what depends on the old shape.*'add'"):
+        gd.edit(graph, input_shapes={"x": [None, 3]})
+
+
+def test_every_signature_with_the_key_is_resized():
+    model = gd.Model(graph := built(lambda: [-placeholder("a", [1]), -placeholder("b", [1])]))
+    for name, result in (("a", "y"), ("b", "y_1")):
+        model.signatures[name] = gd.Signature({"x": graph.tensor(name)}, {"y": graph.tensor(result)})
+    model.signatures.rename("a", "serving_default")
+    for signature, want in ((None, [[4], [4]]), ("b", [[1], [4]])):
+        resized = gd.edit(model, input_shapes={"x": [4]}, signature=signature).graph
+        assert [resized[name].attrs["shape"] for name in "ab"] == want

@@ -40,12 +40,13 @@ def info(
 @click.argument("model")
 @click.argument("node", required=False)
 @click.option("--function", metavar="NAME", help="Show this function, or look for NODE in it.")
+@click.option("--signature", metavar="NAME", help="Show only this, with its calls opened: the names to cut at.")
 @options.loading
-def show(model: str, node: str | None, function: str | None, tags: list[str] | None, checkpoint: str | None) -> None:
+def show(model: str, tags: list[str] | None, checkpoint: str | None, **view: str | None) -> None:
     """Print the graph, a function, or one node with its neighbours and the source line that made it."""
     from graphdef.reports.show import show
 
-    click.echo(show(load(model, tags=tags, checkpoint=checkpoint), node, function))
+    click.echo(show(load(model, tags=tags, checkpoint=checkpoint), **view))
 
 
 @click.command()

@@ -95,6 +95,7 @@ def convert(
 
 @click.command()
 @options.source_and_destination
+@options.bindings
 @options.computation
 @options.as_json
 def extract(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json: bool, **choice: Any) -> None:
@@ -105,6 +106,7 @@ def extract(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_jso
     from graphdef.passes.convert import for_destination
     from graphdef.passes.extract import extract
 
+    choice["bind"] = read_feeds(choice["bind"])
     model = extract(open_for(src, dest, force, tags, checkpoint), **choice)
     write_computation(for_destination(model, dest), dest, force, as_json)
 
@@ -130,13 +132,14 @@ def freeze(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json
 @click.option("--add-signature", metavar="NAME", help="Add a signature of --inputs and --outputs, each KEY=TENSOR.")
 @options.name_list("--drop-signature", "NAME", "Remove a signature.")
 @options.input_shapes
+@click.option("--set-weights", metavar="FILE.npz", multiple=True, help="New values: as for --feed, by weight.")
 @click.option("--clear-devices", is_flag=True, help="Remove every device placement.")
 @click.option("--set-device", metavar="[PATTERN=]DEVICE", multiple=True, help="Place all nodes, or those that match.")
 @click.option("--strip-default-attrs", is_flag=True, help="Leave out attributes that are at their default.")
 @options.computation
 @options.as_json
 def edit(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json: bool, **flags: Any) -> None:
-    """Rename, change signatures and devices. Edits apply in the order of the options below."""
+    """Rename; change signatures, input shapes, weights and devices. Edits apply in the order of the options below."""
     from graphdef.passes.edit import edit
 
     if not any(value for name, value in flags.items() if name not in ("signature", "inputs", "outputs")):
@@ -146,6 +149,7 @@ def edit(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json: 
     if format_of(dest) in ("graphdef", "weights") and any(flags[name] for name in _SIGNATURE_EDITS):
         raise InvalidArgumentError(f"{printable(dest)} can hold no signature; write a SavedModel or a .meta file")
     flags |= {name: dict(flags[name]) for name in ("rename", "rename_signature", "rename_key")}
+    flags["set_weights"] = read_feeds(flags["set_weights"])
     flags["set_device"] = {
         pattern or "*": device for pattern, _, device in (text.rpartition("=") for text in flags["set_device"])
     }

@@ -84,6 +84,7 @@ class Facts:
             self._given.setdefault(tensor.node, {})[tensor.index] = fact
         self._of_node: list[Sequence[Fact] | None] = [None] * graph.num_node_ids
         self._problems: dict[Node, list[Problem]] = {}
+        self._first_problems: dict[Node, list[Problem]] = {}
 
     def of(self, tensor: Output) -> Fact:
         id = tensor.node.id
@@ -93,6 +94,10 @@ class Facts:
     @property
     def problems(self) -> list[Problem]:
         return list(dict.fromkeys(problem for problems in self._problems.values() for problem in problems))
+
+    def problems_of(self, node: Node) -> list[Problem]:
+        """Its own, those in the functions that it runs, and those that only the first turn of its loop shows."""
+        return self._problems.get(node) or self._first_problems.get(node, [])
 
     def update(self, node: Node) -> None:
         """Work out a node that is new or changed, from what is known of its inputs."""
@@ -114,6 +119,7 @@ class Facts:
     def fill(self, order: list[Node]) -> None:
         for node in order:
             self._visit(node)
+        self._first_problems = dict(self._problems)
         position = {node: index for index, node in enumerate(order)} if self.graph._may_have_control_flow() else {}
         pending = [index for node, index in position.items() if any(map(is_back_edge, node.in_edges))]
         # A loop's Merge only ever loses knowledge, and has little to lose, so this ends.

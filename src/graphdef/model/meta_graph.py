@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from graphdef.errors import GraphWarning
@@ -34,6 +36,7 @@ class MetaGraph:
         self._references: References | None = None
         self._was_edited = False
         self._captures: dict[int, int] = {}
+        self._original_at = graph.revision  # the last at which the graph is known to compute what it first did
         graph._listeners.append(self)
 
     @classmethod
@@ -73,9 +76,24 @@ class MetaGraph:
         nodes = ((self.graph.find_node_id(id), object_id) for id, object_id in self._captures.items())
         return {node: id for node, id in nodes if node is not None and node.op != "Const"}
 
+    def add_captures(self, more: Mapping[Node, int]) -> None:
+        self._captures = {node.id: id for node, id in more.items()} | self._captures
+
     @property
     def is_edited(self) -> bool:
         return self._was_edited or self.graph.is_edited
+
+    @property
+    def may_compute_otherwise(self) -> bool:
+        return self.graph.revision != self._original_at
+
+    @contextmanager
+    def keeping_results(self) -> Iterator[None]:
+        """Edits made inside it change no result of a signature."""
+        was_original = not self.may_compute_otherwise
+        yield
+        if was_original:
+            self._original_at = self.graph.revision
 
     @property
     def proto(self) -> MetaGraphDef:
@@ -111,10 +129,10 @@ class MetaGraph:
         return {op for op in ops if op not in library or op in self.graph.ops}
 
     def copy(self) -> MetaGraph:
-        return _restore(self.graph.copy(), self.proto, self._captures, self._was_edited)
+        return _restore(self.graph.copy(), self.proto, self._captures, self._was_edited, self._original_at)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.graph, binary.encode(self.proto), self._captures, self._was_edited)
+        return _restore, (self.graph, binary.encode(self.proto), self._captures, self._was_edited, self._original_at)
 
     @property
     def tags(self) -> list[str]:
@@ -190,7 +208,7 @@ def _drop_empty_init_op(proto: MetaGraphDef) -> None:
             del proto.collection_def[key]
 
 
-def _restore(graph: Graph, proto: object, captures: dict[int, int], was_edited: bool) -> MetaGraph:
+def _restore(graph: Graph, proto: object, captures: dict[int, int], was_edited: bool, original_at: int) -> MetaGraph:
     meta = MetaGraph(graph, binary.own(MetaGraphDef, proto))
-    meta._captures, meta._was_edited = captures, was_edited
+    meta._captures, meta._was_edited, meta._original_at = captures, was_edited, original_at
     return meta

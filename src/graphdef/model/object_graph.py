@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import warnings
 
-from graphdef.errors import GraphError, GraphWarning, NotFoundError, UnsupportedError, quoted
+from graphdef.errors import GraphError, GraphWarning, NotFoundError, UnsupportedError, listed, quoted
 from graphdef.ir import kinds
 from graphdef.ir.names import as_valid_name
 from graphdef.ir.outlining import make_function
@@ -17,18 +17,21 @@ from graphdef.ir.output import Output
 from graphdef.ir.traversal import needed_nodes
 from graphdef.model.meta_graph import INIT_COLLECTIONS, INIT_SIGNATURE, MetaGraph
 from graphdef.model.signatures import Signature, known_shape
+from graphdef.model.variables import Bindings
+from graphdef.model.weights import VariableWeights
 from graphdef.proto import Message, MetaGraphDef, SavedObjectGraph, StructuredValue
 from graphdef.schema.attributes import encode
 
 _SIGNATURES = "signatures"
 
 
-def bring_up_to_date(meta: MetaGraph, proto: MetaGraphDef) -> None:
+def bring_up_to_date(meta: MetaGraph, weights: VariableWeights | None, proto: MetaGraphDef) -> None:
     """Update `proto`, which has just been written from `meta`."""
     if not meta.is_edited or not proto.HasField("object_graph_def"):
         return
     work = meta.copy()
     try:
+        work.add_captures(Bindings(work, weights).restored_objects())
         _check_what_objects_name(work, proto.object_graph_def)
         _check_initialisers(work, proto.object_graph_def)
         _update_signatures(work, proto.object_graph_def)
@@ -74,11 +77,29 @@ def _update_signatures(meta: MetaGraph, objects: SavedObjectGraph) -> None:
     children = _signature_map(objects).children
     existing = {child.local_name: child.node_id for child in children if 0 <= child.node_id < len(objects.nodes)}
     del children[:]
+    changed = []
     for name, signature in meta.signatures.items():
         candidates = [existing[name]] if name in existing else []
         candidates += existing.values()  # it may have been renamed
         id = next((id for id in candidates if _is_plain_call(meta, signature, objects, objects.nodes[id])), None)
+        if id is None and name in existing and _does_more_than_call(meta, signature):
+            changed.append(name)
         children.add(local_name=name, node_id=_add_function(meta, name, signature, objects) if id is None else id)
+    if changed and meta.may_compute_otherwise and (methods := _functions_of_root(objects)):
+        message = (
+            f"The signature {listed(changed)} is edited; the model's methods ({listed(methods, 3)}) are as they were"
+        )
+        warnings.warn(message, GraphWarning, 6)
+
+
+def _does_more_than_call(meta: MetaGraph, signature: Signature) -> bool:
+    nodes = needed_nodes(meta.graph, signature.outputs.values(), signature.inputs.values())
+    return sum(node.num_inputs > 0 for node in nodes) > 1
+
+
+def _functions_of_root(objects: SavedObjectGraph) -> list[str]:
+    children = (child for child in objects.nodes[0].children if 0 <= child.node_id < len(objects.nodes))
+    return [child.local_name for child in children if objects.nodes[child.node_id].HasField("function")]
 
 
 def _signature_map(objects: SavedObjectGraph) -> Message:

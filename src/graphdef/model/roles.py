@@ -11,6 +11,7 @@ from graphdef.ir.function import called_by
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
+from graphdef.model.predictions import SIZE_OPS, find_predictions
 
 _SAVER_OP = re.compile(r"(Save|Restore)(V2|Slices?)?|MergeV2Checkpoints")
 # What only these read was computed for their sake.
@@ -55,8 +56,26 @@ def guess_roles(graph: Graph) -> Roles:
     computed = [node for node in ends if not _is_storage(node)]
     outputs = [node for node in computed if node in fed] or computed or ends
     outputs = [node for node in outputs if not _is_statistic(node)] or outputs
+    if any("Apply" in node.op or _GRADIENT_SCOPE.search(node.name) for node in support):
+        outputs = [node for node in outputs if not _is_size(node)] or outputs
+        if predictions := find_predictions(working, inputs, in_loops):
+            needed = set(graph.ancestors(outputs := predictions))
+            inputs = [node for node in inputs if node in needed]
     outputs.sort(key=lambda node: node.id)
-    return Roles([node.output() for node in inputs], [t for node in outputs for t in _results(node)], support)
+    piped = pipeline_tensors(graph.ancestors(outputs))
+    if piped:
+        needed = set(traversal.needed_nodes(graph, outputs, piped))
+        inputs = [node for node in inputs if node in needed]
+    return Roles(
+        [*piped, *(node.output() for node in inputs)], [t for node in outputs for t in _results(node)], support
+    )
+
+
+def pipeline_tensors(nodes: list[Node]) -> list[Output]:
+    """What iterators and queues give to some of `nodes`."""
+    sources = [node for node in nodes if node.op.startswith(("Iterator", "Queue")) and _PIPELINE_OP.fullmatch(node.op)]
+    members = set(nodes) if sources else set()
+    return [tensor for node in sources for tensor in node.outputs if not members.isdisjoint(tensor.consumers)]
 
 
 def _support_nodes(graph: Graph, order: list[Node]) -> tuple[set[Node], set[Node]]:
@@ -102,6 +121,10 @@ def _producer(node: Node) -> Node:
 
 def _is_storage(node: Node) -> bool:
     return _producer(node).op in _STORAGE_OPS or any(tensor.dtype.is_handle for tensor in node.outputs)
+
+
+def _is_size(node: Node) -> bool:
+    return node.op in SIZE_OPS or _producer(node).op in SIZE_OPS or node.op == "IteratorToStringHandle"
 
 
 def _is_statistic(node: Node) -> bool:

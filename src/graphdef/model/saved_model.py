@@ -62,7 +62,7 @@ def _message(model: Model) -> SavedModel:
         meta.write_into(proto)
         if is_new and not proto.meta_info_def.tags:
             proto.meta_info_def.tags.append(SERVE)
-        object_graph.bring_up_to_date(meta, proto)
+        object_graph.bring_up_to_date(meta, model.variables, proto)
     return message
 
 

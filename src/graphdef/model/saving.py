@@ -80,7 +80,7 @@ def _write_graph_def(model: Model, path: Path, as_text: bool, overwrite: bool) -
 def _write_meta_graph(model: Model, path: Path, as_text: bool, overwrite: bool) -> None:
     message = MetaGraphDef()
     model.meta.write_into(message)
-    object_graph.bring_up_to_date(model.meta, message)
+    object_graph.bring_up_to_date(model.meta, model.variables, message)
     with _assets_beside(model, path, overwrite), files.staged(path) as draft:
         draft.write_bytes(files.text_of(message) if as_text else binary.encode(message, like=model._origin.data))
         if model.variables is not None:

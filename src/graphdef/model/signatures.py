@@ -87,6 +87,16 @@ class Tensors(MutableMapping[str, Output]):
         is_stated = key in infos and infos[key].HasField("tensor_shape")
         return Shape.from_proto(infos[key].tensor_shape) if is_stated else UNKNOWN
 
+    def known_shapes(self) -> dict[str, Shape]:
+        return {
+            key: shape
+            for key, info in self._infos().items()
+            if info.name and (shape := self.shape(key)).rank is not None
+        }
+
+    def state_shape(self, key: str, shape: Shape) -> None:
+        self._infos(for_edit=True)[key].tensor_shape.CopyFrom(shape.to_proto())
+
     def _missing(self, key: str) -> MissingKeyError:
         return MissingKeyError(
             f"Signature {quoted(self._signature)} has no {self._side[:-1]} {quoted(key)}; it has {listed(self)}"

@@ -67,6 +67,12 @@ class Bindings:
             return next((Source(name) for name in names if name in self._checkpoint.entries), None)
         return None
 
+    def restored_objects(self) -> dict[Node, int]:
+        """The object for each variable that the saver restores. No call says it once the calls have been inlined."""
+        objects = {key: id for id, key in self.object_keys.items()}
+        sources = ((n, self.restored.variables.get(resource_id(n))) for n in self._meta.graph.select(op=kinds.VARIABLE))
+        return {node: objects[s.key] for node, s in sources if s and s.key in objects and not s.slice_spec}
+
     def value(self, variable: Node) -> Array | None:
         """What the checkpoint holds for a variable node, or None if it is not meant to hold anything."""
         source = None if self._weights is None else self.source(variable)

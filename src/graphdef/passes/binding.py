@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphdef.errors import InvalidArgumentError, NotFoundError, did_you_mean, listed, located, quoted
-from graphdef.ir.effects import Effect, Effects
 from graphdef.ir.names import parse_input
 from graphdef.ir.output import Output
 from graphdef.passes import pipeline
@@ -46,14 +45,13 @@ def settle_defaults(part: Part) -> None:
             part.graph.redefine(node, "Identity", node.inputs)
 
 
-def drop_dead_writes(part: Part) -> None:
+def drop_dead_branches(part: Part) -> None:
     """A write to a variable stands in the way of freezing only if it can happen."""
-    graph = part.graph
-    if Effect.WRITES in Effects(graph.library).of_all(part.needed()):
+    if part.has_writes():
         settle_defaults(part)
-        for _ in pipeline.run_passes(Workspace(graph, part.referenced(), part.tensors), _FINDING_DEAD_BRANCHES):
-            pass
-        part.prune()
+    for _ in pipeline.run_passes(Workspace(part.graph, part.referenced(), part.tensors), _FINDING_DEAD_BRANCHES):
+        pass
+    part.prune()
 
 
 _FINDING_DEAD_BRANCHES = [pipeline.PASSES["dead-branches"], pipeline.PASSES["prune"]]

@@ -40,7 +40,8 @@ def for_destination(model: Model, destination: StrPath) -> Model:
     """A GraphDef can keep the values of variables only as constants."""
     if model.variables is None or format_of(destination) != "graphdef":
         return model
-    from graphdef.passes.freeze import freeze_variables, inlined
+    from graphdef.passes.freeze import freeze_variables
+    from graphdef.passes.isolating import inlined
 
     part = inlined(model, None, None, None)
     freeze_variables(part)

@@ -36,8 +36,9 @@ def differentiate(
     meta, graph = model.meta, model.graph
     ys = list(select(meta, signature, outputs=of).outputs.values())
     xs = {key: input_named(meta, name, signature) for key, name in tensor_names(wrt).items()}
-    inline_between(graph, graph.ancestors(ys), keeps=graph.library.gradients)  # so that nothing is computed twice
-    grads = dict(zip(xs, gradients(ys, xs.values())))
+    with meta.keeping_results():
+        inline_between(graph, graph.ancestors(ys), keeps=graph.library.gradients)  # so that nothing is computed twice
+        grads = dict(zip(xs, gradients(ys, xs.values())))
     found = {key: grad for key, grad in grads.items() if grad is not None}
     if unconnected := [key for key in grads if key not in found]:
         raise InvalidArgumentError(

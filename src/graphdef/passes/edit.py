@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
+from typing import Any
 
 from graphdef.errors import InvalidArgumentError, NotFoundError, listed, quoted
 from graphdef.ir import kinds
@@ -30,6 +31,7 @@ def edit(
     outputs: TensorSpec = None,
     drop_signature: str | Iterable[str] | None = None,
     input_shapes: InputShapes | None = None,
+    set_weights: Mapping[str, Any] | None = None,
     clear_devices: bool = False,
     set_device: str | Mapping[str, str] | None = None,
     strip_default_attrs: bool = False,
@@ -41,27 +43,37 @@ def edit(
     if (inputs or outputs) and not add_signature:
         raise InvalidArgumentError("Inputs and outputs are for a signature to add; name it too")
     model = as_model(model).copy()
-    for old, new in (rename or {}).items():
-        _rename_tensor(model, old, new)
-    for old, new in (rename_signature or {}).items():
-        model.signatures.rename(old, new)
-    for old, new in (rename_key or {}).items():
-        _rename_key(model, old, new, signature)
-    if add_signature:
-        add_signature_to(model, add_signature, signature, inputs, outputs)
-    for name in [drop_signature] if isinstance(drop_signature, str) else drop_signature or ():
-        del model.signatures[name]
-    if input_shapes:
-        from graphdef.passes.resizing import set_input_shapes  # no other edit needs the shape rules
+    with model.meta.keeping_results():
+        for old, new in _in_safe_order(rename):
+            _rename_tensor(model, old, new)
+        for old, new in _in_safe_order(rename_signature):
+            model.signatures.rename(old, new)
+        for old, new in _in_safe_order(rename_key):
+            _rename_key(model, old, new, signature)
+        if add_signature:
+            add_signature_to(model, add_signature, signature, inputs, outputs)
+        for name in [drop_signature] if isinstance(drop_signature, str) else drop_signature or ():
+            del model.signatures[name]
+        if input_shapes:
+            from graphdef.passes.resizing import set_input_shapes  # no other edit needs the shape rules
 
-        set_input_shapes(model, input_shapes, signature)
-    if clear_devices:
-        _set_devices(model, "")
-    for pattern, device in ({"*": set_device} if isinstance(set_device, str) else set_device or {}).items():
-        _set_devices(model, device, pattern)
-    if strip_default_attrs:
-        _strip_default_attrs(model)
+            set_input_shapes(model, input_shapes, signature)
+        if set_weights:
+            model.weights.update(set_weights)
+        if clear_devices:
+            _set_devices(model, "")
+        for pattern, device in ({"*": set_device} if isinstance(set_device, str) else set_device or {}).items():
+            _set_devices(model, device, pattern)
+        if strip_default_attrs:
+            _strip_default_attrs(model)
     return model
+
+
+def _in_safe_order(renaming: Mapping[str, str] | None) -> list[tuple[str, str]]:
+    """A name that is both given up and taken, as in a swap, goes by way of a third."""
+    pairs, taken = list((renaming or {}).items()), set((renaming or {}).values())
+    aside = {old: f"renamed/{old}" for old, new in pairs if old in taken and old != new}
+    return [*aside.items(), *((aside.get(old, old), new) for old, new in pairs)]
 
 
 def _rename_tensor(model: Model, old: str, new: str) -> None:

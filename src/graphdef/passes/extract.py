@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from graphdef.ir import colocation, kinds
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import as_valid_name
@@ -12,18 +15,27 @@ from graphdef.model.saver import add_saver
 from graphdef.model.selection import TensorSpec
 from graphdef.model.weights import Source, VariableWeights
 from graphdef.passes.initialisers import keep_needed_initialisers, restore_tables
-from graphdef.passes.isolating import isolate
+from graphdef.passes.isolating import inlined, isolate
 
 
 def extract(
-    model: Model | Graph, *, signature: str | None = None, inputs: TensorSpec = None, outputs: TensorSpec = None
+    model: Model | Graph,
+    *,
+    signature: str | None = None,
+    inputs: TensorSpec = None,
+    outputs: TensorSpec = None,
+    bind: Mapping[str, Any] | None = None,
 ) -> Model:
     """A new model with only what lies between `inputs` and `outputs`, which may be inside functions.
 
-    Inputs become placeholders. Variables stay variables, and keep their values.
+    Inputs become placeholders. Variables stay variables, and keep their values. `bind` is as for `freeze`.
     """
-    model = as_model(model)
-    part = isolate(model, signature, inputs, outputs)
+    part = (inlined if bind else isolate)(as_model(model), signature, inputs, outputs)
+    if bind:
+        from graphdef.passes import binding  # most cuts have no use for the rewriting machinery
+
+        binding.bind(part, bind)
+        binding.drop_dead_branches(part)
     keep_needed_initialisers(part)
     restore_tables(part)
     _declare_inner_variables(part.graph)

@@ -14,7 +14,6 @@ from graphdef.errors import NotFoundError, UnsupportedError, listed
 from graphdef.ir import kinds
 from graphdef.ir.adding import set_constant
 from graphdef.ir.editing import bypass_obstacle
-from graphdef.ir.effects import Effect, Effects
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import is_valid_name
 from graphdef.ir.node import Node
@@ -26,10 +25,9 @@ from graphdef.ir.validation import node_problems
 from graphdef.model.model import Model, as_model
 from graphdef.model.selection import TensorSpec
 from graphdef.passes.initialisers import initial_values, keep_needed_initialisers, restore_tables
-from graphdef.passes.isolating import Part, isolate
+from graphdef.passes.isolating import Part, inlined
 from graphdef.passes.retyping import Frozen, Retyper
 from graphdef.proto import binary
-from graphdef.rewrite.inlining import inline_within
 from graphdef.shapes import Shape
 
 
@@ -44,25 +42,18 @@ def freeze(
     """A new model of one computation, with no calls and no variables. Tables keep their initialisers and assets.
 
     Inputs and outputs are named after the signature's keys, where those are free. `bind` gives inputs fixed values,
-    which may leave a write to a variable in a branch that is never taken.
+    and the branches that they rule out go, with any writes to variables in them.
     """
     model = as_model(model)
     part = inlined(model, signature, inputs, outputs)
-    if bind or Effect.WRITES in Effects(part.graph.library).of_all(part.needed()):
+    if bind or part.has_writes():
         from graphdef.passes import binding  # most models have no use for the rewriting machinery
 
         binding.bind(part, bind or {})
-        binding.drop_dead_writes(part)
+        binding.drop_dead_branches(part)
     freeze_variables(part)
     name_after_keys(part)
     return part.to_model()
-
-
-def inlined(model: Model, signature: str | None, inputs: TensorSpec, outputs: TensorSpec) -> Part:
-    part = isolate(model, signature, inputs, outputs)
-    inline_within(part.graph, part.needed())
-    part.prune()
-    return part
 
 
 def freeze_variables(part: Part, is_bounded: bool = True) -> None:

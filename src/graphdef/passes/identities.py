@@ -13,6 +13,7 @@ from graphdef.ir.editing import bypass_obstacle
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.ir.traversal import is_back_edge
+from graphdef.passes.training import idle_dropout
 from graphdef.rewrite.driver import run_rules
 from graphdef.rewrite.patch import Patch
 from graphdef.rewrite.patterns import op, rule
@@ -29,7 +30,7 @@ def identity(patch: Patch, x: Output) -> Output:
 
 def remove_identities(space: Workspace) -> None:
     _remove_redundant_control_edges(space)
-    run_rules(space, [identity])
+    run_rules(space, [identity, idle_dropout])
     for node in space.graph.select(op=("Identity", "IdentityN", "NoOp")):
         if node.is_alive and not space.is_protected(node):
             _bypass_if_cheap(space, node)

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import shlex
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from graphdef.errors import GraphWarning
+from graphdef.ir.effects import Effect, Effects
 from graphdef.ir.function import is_call
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import parse_input
@@ -15,6 +19,7 @@ from graphdef.ir.traversal import needed_nodes
 from graphdef.ir.validation import refuse_broken
 from graphdef.model.meta_graph import TABLE_INIT_NODE, MetaGraph
 from graphdef.model.model import Model, derived
+from graphdef.model.roles import pipeline_tensors
 from graphdef.model.selection import (
     TensorSpec,
     are_at_top_level,
@@ -23,10 +28,11 @@ from graphdef.model.selection import (
     select,
     tensor_names,
 )
-from graphdef.model.signatures import DEFAULT_SIGNATURE, Signature
+from graphdef.model.signatures import DEFAULT_SIGNATURE, Signature, Tensors
 from graphdef.model.variables import Bindings
 from graphdef.passes.cutting import cut, prune
 from graphdef.rewrite.inlining import inline_within
+from graphdef.shapes import Shape
 
 
 @dataclass
@@ -42,6 +48,8 @@ class Part:
     assets: dict[Node, str]
     inputs_are_stated: bool
     """Whether a signature or the user has said what the inputs are, so that optional ones are not among them."""
+    output_shapes: dict[str, Shape]
+    """What the model's signature states, by key."""
 
     def __post_init__(self) -> None:
         self.graph._listeners.append(self)
@@ -76,12 +84,17 @@ class Part:
     def needed(self) -> list[Node]:
         return self.graph.ancestors(self.ends.outputs.values())
 
+    def has_writes(self) -> bool:
+        return Effect.WRITES in Effects(self.graph.library).of_all(self.needed())
+
     def prune(self, keep: Iterable[Output] = ()) -> None:
         prune(self.graph, [*self.tensors, *self.init, *keep])
 
     def to_model(self) -> Model:
         model = derived(self.source, self.graph)
         model.signatures[self.signature_name] = self.ends
+        for key, shape in self.output_shapes.items():
+            Tensors(model.meta, self.signature_name, "outputs").state_shape(key, shape)
         for node, filename in self.assets.items():
             if node.is_alive:
                 model.meta.add_asset(node.output(), filename)
@@ -105,18 +118,28 @@ def isolate(model: Model, signature: str | None, inputs: TensorSpec, outputs: Te
     if not are_at_top_level(meta, name, inputs, outputs):
         _look_inside(meta, name, [*tensor_names(inputs).values(), *tensor_names(outputs).values()])
     ends = select(meta, signature, inputs, outputs)
+    stated = {} if outputs or inputs or name is None else Tensors(meta, name, "outputs").known_shapes()
 
     needed = needed_nodes(graph, ends.outputs.values(), ends.inputs.values())
     initialised = resources_of(graph.ancestors(init))
     if not initialised or initialised.isdisjoint(resources_of(needed)):
         init = []
+    if piped := [tensor.name for tensor in pipeline_tensors(needed) if tensor not in ends.inputs.values()]:
+        advice = f"--inputs {shlex.quote(','.join(piped))} cuts it off"
+        warnings.warn(f"The outputs are fed by an input pipeline; {advice}", GraphWarning, 4)
     given = {edge for tensor in ends.inputs.values() for edge in tensor.uses}
     refuse_broken(graph, dict.fromkeys([*needed, *graph.ancestors(init)]), given=given)
     ends = cut(graph, ends, init)
     signature_name = (not outputs and name) or DEFAULT_SIGNATURE
-    return Part(
-        model, Bindings(model.meta, model.variables), graph, signature_name, ends, init, assets, bool(inputs or name)
-    )
+    bindings = Bindings(model.meta, model.variables)
+    return Part(model, bindings, graph, signature_name, ends, init, assets, bool(inputs or name), stated)
+
+
+def inlined(model: Model, signature: str | None, inputs: TensorSpec, outputs: TensorSpec) -> Part:
+    part = isolate(model, signature, inputs, outputs)
+    inline_within(part.graph, part.needed())
+    part.prune()
+    return part
 
 
 def _look_inside(meta: MetaGraph, signature: str | None, names: list[str]) -> None:

@@ -14,7 +14,7 @@ from graphdef.ir.placeholders import declared_shape
 from graphdef.ir.problems import refuse_errors
 from graphdef.model.model import Model, as_model, derived
 from graphdef.model.selection import select
-from graphdef.model.signatures import DEFAULT_SIGNATURE, Signature
+from graphdef.model.signatures import DEFAULT_SIGNATURE, Signature, Tensors
 from graphdef.passes.cutting import prune
 from graphdef.passes.freeze import freeze
 from graphdef.rewrite.importing import Imported, import_graph, removed_since
@@ -73,6 +73,9 @@ def merge(
         raise InvalidArgumentError("Both models have assets; freeze them into one folder's .pb files, or merge by hand")
     result = derived(head if head.meta.assets else tail, graph)
     result.signatures[DEFAULT_SIGNATURE] = ends
+    facts = Inferrer().infer(graph)
+    for key, tensor in ends.outputs.items():
+        Tensors(result.meta, DEFAULT_SIGNATURE, "outputs").state_shape(key, facts.of(tensor).shape)
     for model, part in ((head, front), (tail, back)):
         for name, filename in model.meta.assets.items():
             result.meta.add_asset(part.tensor(name), filename)

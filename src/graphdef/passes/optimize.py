@@ -19,8 +19,9 @@ from graphdef.model.model import Model, as_model
 from graphdef.model.selection import TensorSpec
 from graphdef.passes import pipeline, training
 from graphdef.passes.binding import bind as bind_inputs
-from graphdef.passes.binding import drop_dead_writes, settle_defaults
-from graphdef.passes.freeze import freeze_variables, inlined, name_after_keys
+from graphdef.passes.binding import drop_dead_branches, settle_defaults
+from graphdef.passes.freeze import freeze_variables, name_after_keys
+from graphdef.passes.isolating import inlined
 from graphdef.passes.metering import Meter, OptimizeReport
 from graphdef.passes.pipeline import Pass
 from graphdef.passes.verification import Baseline
@@ -107,7 +108,8 @@ class Job:
     def steps(self) -> Iterator[str]:
         """Do the work, and yield the name of each step when it is done."""
         part = self.part
-        drop_dead_writes(part)
+        if part.has_writes():
+            drop_dead_branches(part)
         freeze_variables(part, self._is_bounded)
         name_after_keys(part)
         yield "freeze"

@@ -19,9 +19,13 @@ from graphdef.ir.node import Node
 from graphdef.ir.placeholders import InputShapes
 from graphdef.model.model import Model
 from graphdef.model.selection import shapes_by_input
+from graphdef.passes.batched_constants import follow_batch
 from graphdef.rewrite.inlining import inline_within
+from graphdef.rules.facts import Fact
 from graphdef.schema.attributes import encode
 from graphdef.shapes import Dim, Shape
+
+_MAX_ROUNDS = 32
 
 
 def set_input_shapes(model: Model, input_shapes: InputShapes, signature: str | None) -> None:
@@ -31,6 +35,8 @@ def set_input_shapes(model: Model, input_shapes: InputShapes, signature: str | N
     """
     graph = model.graph
     inputs = shapes_by_input(model.meta, input_shapes, signature)
+    for other in model.signatures.values() if signature is None else ():
+        inputs |= {other.inputs[str(key)]: Shape(shape) for key, shape in input_shapes.items() if key in other.inputs}
     for tensor in inputs:
         if tensor.node.op not in kinds.PLACEHOLDER:
             raise InvalidArgumentError(f"{tensor.node} is no placeholder; `extract` can make it one")
@@ -38,16 +44,19 @@ def set_input_shapes(model: Model, input_shapes: InputShapes, signature: str | N
         inline_within(graph, graph.descendants(inputs))
 
     old = Inferrer(uses_hints=False).infer(graph)
+    batches = {t: size for t, shape in inputs.items() if (size := _batch(old.of(t).shape)) and size != _batch(shape)}
     for tensor, shape in inputs.items():
         tensor.node.attrs["shape"] = shape
-    affected = graph.topological_order(graph.descendants(inputs))
-    new = Inferrer(uses_hints=False).infer(graph)
-    for node in affected:
-        if node.op == "Reshape":
-            _follow_in_reshape(node, old, new)
-        elif node.op == "Conv2DBackpropInput":
-            _follow_in_transposed_convolution(node, old, new)
-        new.update(node)
+    # An unknown batch size conflicts with nothing, so another one stands in for it.
+    trial = {t: Fact([3 * size] + inputs[t][1:], dtype=t.dtype) for t, size in batches.items() if not _batch(inputs[t])}
+    for _ in range(_MAX_ROUNDS):  # what follows a conflict has no known shapes, so the next one shows only later
+        affected = graph.topological_order(graph.descendants(inputs))
+        _follow_in_sizes(affected, old, Inferrer(uses_hints=False).infer(graph))
+        tried = Inferrer(uses_hints=False).infer(graph, trial)
+        misfits = _misfits(affected, old, tried)
+        followed = [follow_batch(node, tried, size, tensor) for tensor, size in batches.items() for node in misfits]
+        if not any(followed):
+            break
 
     new = Inferrer(uses_hints=False).infer(graph)
     _record_again(graph, affected, new)
@@ -56,7 +65,24 @@ def set_input_shapes(model: Model, input_shapes: InputShapes, signature: str | N
         for info in (*signature_def.inputs.values(), *signature_def.outputs.values()):
             if graph.find(info.name.partition(":")[0]) in changed:
                 info.tensor_shape.CopyFrom(new.of(graph.tensor(info.name)).shape.to_proto())
-    _report(affected, old, new)
+    _report(affected, old, tried)
+
+
+def _misfits(nodes: list[Node], old: Facts, new: Facts) -> list[Node]:
+    return [node for node in nodes if len(new.problems_of(node)) > len(old.problems_of(node))]
+
+
+def _batch(shape: Shape) -> int | None:
+    return shape[0] if shape.rank else None
+
+
+def _follow_in_sizes(affected: list[Node], old: Facts, new: Facts) -> None:
+    for node in affected:
+        if node.op == "Reshape":
+            _follow_in_reshape(node, old, new)
+        elif node.op == "Conv2DBackpropInput":
+            _follow_in_transposed_convolution(node, old, new)
+        new.update(node)
 
 
 def _set_sizes(node: Node, slot: int, sizes: list[int], facts: Facts) -> None:
@@ -134,8 +160,7 @@ def _record_again(graph: Graph, affected: list[Node], facts: Facts) -> None:
 
 
 def _report(affected: list[Node], old: Facts, new: Facts) -> None:
-    known = {(problem.function, problem.node) for problem in old.problems}
-    conflicts = [problem for problem in new.problems if (problem.function, problem.node) not in known]
+    conflicts = [problem for node in _misfits(affected, old, new) for problem in new.problems_of(node)]
     if conflicts:
         others = f" So do {listed(str(p.node) for p in conflicts[1:])}." if conflicts[1:] else ""
         raise InvalidArgumentError(f"Cannot change what depends on the old shape: {conflicts[0].text}.{others}")

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from graphdef.ir.function import passed_on
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.rewrite.driver import run_rules
@@ -60,6 +61,18 @@ def dropout(patch: Patch, x: Output, rate: Output, keep: Any = None, scale: Any 
 @rule(op("Mul", op(("RealDiv", "Div"), "x", "keep"), op("Floor", op(_ADD, "keep", _UNIFORM))))
 def dropout_by_floor(patch: Patch, x: Output, keep: Output) -> Output:
     return x
+
+
+@rule(one_of(dropout.pattern, dropout_by_floor.pattern))
+def idle_dropout(patch: Patch, x: Output, rate: Any = None, keep: Any = None, scale: Any = None) -> Output | None:
+    """One that drops nothing changes no bit, unless it compares with `>`: a draw may be 0."""
+    if any(node.op == "Greater" for node in patch._matched) or (rate is not None and _number(patch, rate) != 0):
+        return None
+    (draw,) = (node for node in patch._matched if "RandomUniform" in node.op)
+    sizes = draw.inputs[0].node  # a mask of another shape could broadcast `x`
+    is_like_x = sizes.op == "Shape" and passed_on(sizes.inputs[0]) is passed_on(x)
+    keeps_shape = is_like_x or (patch.shape(x).is_fully_defined and patch.shape(x) == patch.shape(patch.node.output()))
+    return x if keeps_shape and _number(patch, scale if keep is None else keep) == 1 else None
 
 
 @rule(op(("CheckNumerics", "CheckNumericsV2", "Print", "DebugIdentity", "DebugIdentityV2", "DebugIdentityV3")))

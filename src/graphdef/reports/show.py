@@ -20,8 +20,15 @@ _MAX_NEIGHBOURS = 50
 _FRAMEWORK_FILE = re.compile(r"(^|[/\\])(tensorflow(_core)?[/\\]python|(tf_)?keras[/\\]src)[/\\]")
 
 
-def show(model: Model, node: str | None = None, function: str | None = None) -> str:
-    """The graph or a function; or one node of it, with its neighbours and the source line that made it."""
+def show(model: Model, node: str | None = None, function: str | None = None, signature: str | None = None) -> str:
+    """The graph or a function; or one node of it, with its neighbours and the source line that made it.
+
+    A `signature` is shown alone, with its calls opened, under the names that `inputs` and `outputs` take.
+    """
+    if signature is not None:
+        from graphdef.passes.isolating import inlined
+
+        model = inlined(model, signature, None, None).to_model()
     if node is None:
         return str(model.graph if function is None else model.graph.library[function])
     found = _find(model, node, function)

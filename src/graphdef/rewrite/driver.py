@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from graphdef.errors import LimitError, listed, located, quoted
 from graphdef.ir import kinds
+from graphdef.ir.function import Function
 from graphdef.ir.graph import Graph, check_graph
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
@@ -22,7 +23,7 @@ _NEVER_REWRITTEN = kinds.CONTROL_FLOW | {kinds.ARGUMENT, kinds.RESULT}
 def apply_rules(
     graph: Graph, rules: Iterable[Rule], *, protected: Iterable[Output | Node | str] = (), budget: int | None = None
 ) -> Counter[str]:
-    """Rewrite a graph and the functions that it uses, in place. Returns how often each rule fired.
+    """Rewrite a graph and all functions of its library, in place. Returns how often each rule fired.
 
     Control edges, devices, colocation and loop frames are kept. The `protected` tensors, and those that nothing
     reads, keep their names. Rules that have not settled after `budget` rewrites raise LimitError.
@@ -33,10 +34,16 @@ def apply_rules(
     named += [node for node in graph.op_nodes() if not any(edge.dst.is_op for edge in node.out_edges)]
     named += [node for listener in graph._listeners for node in listener.referenced()]
     top = Workspace(graph, named)
-    spaces = [top, *map(Workspace, top.bodies())]
+    # A SavedModel's objects call functions that its graph does not.
+    functions = [] if graph.function else [f for f in graph.library if _is_worth_opening(f, rules)]
+    spaces = [top, *map(Workspace, dict.fromkeys([*top.bodies(), *(function.body for function in functions)]))]
     for space in spaces:
         refuse_broken(space.graph, space.graph.op_nodes())
     return sum((run_rules(space, rules, budget) for space in spaces), Counter[str]())
+
+
+def _is_worth_opening(function: Function, rules: list[Rule]) -> bool:
+    return not function.schema.attrs and any(rule.pattern._may_match(op) for rule in rules for op in function.callees)
 
 
 def run_rules(

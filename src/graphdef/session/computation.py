@@ -18,7 +18,8 @@ def opened_up(model: Model, signature: str | None, *specs: TensorSpec) -> Model:
     if are_at_top_level(model.meta, name, *specs):
         return model
     model = model.copy()
-    inline_within(model.graph, computation_of(model.meta, name))
+    with model.meta.keeping_results():
+        inline_within(model.graph, computation_of(model.meta, name))
     return model
 
 
