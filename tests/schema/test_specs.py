@@ -194,3 +194,9 @@ def test_bad_op_names(name):
 def test_specs_come_as_a_list_of_strings(inputs):
     with pytest.raises(InvalidArgumentError, match="inputs must be a list of spec strings"):
         parse_op("Op", inputs)
+
+
+def test_an_op_with_very_many_specs():
+    count = 20_000  # enough that a search through the earlier specs would take minutes
+    op = parse_op("Op", [f"x{n}: T{n}" for n in range(count)], attrs=[f"T{n}: type" for n in range(count)])
+    assert [arg.type_attr for arg in op.input_arg] == [attr.name for attr in op.attr]

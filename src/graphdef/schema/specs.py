@@ -64,16 +64,17 @@ def parse_op(
     op = OpDef(name=name, is_stateful=bool(stateful))
     with located(f"Op {quoted(name)}"):
         attr_specs = _as_specs(attrs, "attrs")
+        names = _Names()
         for spec in attr_specs:
             with _quoting(spec):
-                _add_attr(op, spec)
+                _add_attr(op, names, spec)
         for args, specs in (
             (op.input_arg, _as_specs(inputs, "inputs")),
             (op.output_arg, _as_specs(outputs, "outputs")),
         ):
             for spec in specs:
                 with _quoting(spec):
-                    _add_arg(op, args, spec)
+                    _add_arg(op, names, args, spec)
         # Last, because an argument can give an attribute a minimum.
         for attr, spec in zip(op.attr, attr_specs):
             with _quoting(spec):
@@ -117,9 +118,22 @@ def _quoting(spec: str) -> Iterator[None]:
         yield
 
 
-def _require_unused(op: OpDef, name: str) -> None:
-    if any(part.name == name for part in (*op.attr, *op.input_arg, *op.output_arg)):
-        raise InvalidArgumentError(f"The name {quoted(name)} is used twice")
+class _Names:
+    """The names that an op has so far, which its attributes and arguments share."""
+
+    def __init__(self) -> None:
+        self.taken: set[str] = set()
+        self.attrs: dict[str, Message] = {}
+
+    def claim(self, name: str) -> None:
+        if name in self.taken:
+            raise InvalidArgumentError(f"The name {quoted(name)} is used twice")
+        self.taken.add(name)
+
+    def attr(self, name: str, expected: str) -> Any:
+        if name not in self.attrs:
+            raise InvalidArgumentError(f"{quoted(name)} is not {expected}.{did_you_mean(name, self.attrs)}")
+        return self.attrs[name]
 
 
 def _find_dtype(word: str) -> DType | None:
@@ -129,15 +143,15 @@ def _find_dtype(word: str) -> DType | None:
         return None
 
 
-def _add_attr(op: OpDef, spec: str) -> None:
+def _add_attr(op: OpDef, names: _Names, spec: str) -> None:
     match = _ATTR.fullmatch(spec)
     if not match:
         raise InvalidArgumentError("Expected 'name: kind', and then '>= minimum' or '= default' if there is one")
     name, word = match["name"], match["word"]
-    _require_unused(op, name)
+    names.claim(name)
     if _find_dtype(name):
         raise InvalidArgumentError(f"An attribute cannot be named after the dtype {name}")
-    attr = op.attr.add(name=name)
+    attr = names.attrs[name] = op.attr.add(name=name)
 
     if match["strings"]:
         kind = "string"
@@ -192,11 +206,11 @@ def _parse_default(text: str, kind: str, is_list: bool) -> AttrValue:
     return _parse_value(f"list {{ {entry} }}" if is_list else entry, f"The default is not a valid {kind}")
 
 
-def _add_arg(op: OpDef, args: Any, spec: str) -> None:
+def _add_arg(op: OpDef, names: _Names, args: Any, spec: str) -> None:
     match = _ARG.fullmatch(spec)
     if not match:
         raise InvalidArgumentError("Expected a lower-case name and a type, as in 'x: T', 'x: N * T' or 'x: Ref(T)'")
-    _require_unused(op, match["name"])
+    names.claim(match["name"])
     arg = args.add(name=match["name"], is_ref=bool(match["ref"]))
 
     if dtype := _find_dtype(match["type"]):
@@ -204,7 +218,7 @@ def _add_arg(op: OpDef, args: Any, spec: str) -> None:
             raise InvalidArgumentError(f"Write Ref({_spell(dtype.base)}) for a reference")
         arg.type = dtype.enum
         op.is_stateful |= dtype is dtypes.resource
-    elif (attr := _find_attr(op, match["type"], "a dtype or an attribute")).type == "type":
+    elif (attr := names.attr(match["type"], "a dtype or an attribute")).type == "type":
         arg.type_attr = attr.name
     elif attr.type == "list(type)":
         arg.type_list_attr = attr.name
@@ -213,20 +227,13 @@ def _add_arg(op: OpDef, args: Any, spec: str) -> None:
         raise InvalidArgumentError(f"The attribute {quoted(attr.name)} is of kind {attr.type}, not type or list(type)")
 
     if match["length"]:
-        length = _find_attr(op, match["length"], "an attribute")
+        length = names.attr(match["length"], "an attribute")
         if arg.type_list_attr:
             raise InvalidArgumentError("A list of types has its own length, so it cannot be repeated")
         if length.type != "int" or length.minimum < 0:
             raise InvalidArgumentError(f"The length {quoted(length.name)} must be an int that cannot be negative")
         arg.number_attr = length.name
         _imply_minimum(length)
-
-
-def _find_attr(op: OpDef, name: str, expected: str) -> Any:
-    for attr in op.attr:
-        if attr.name == name:
-            return attr
-    raise InvalidArgumentError(f"{quoted(name)} is not {expected}.{did_you_mean(name, (a.name for a in op.attr))}")
 
 
 def _imply_minimum(attr: Message) -> None:
