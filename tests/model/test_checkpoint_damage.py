@@ -2,6 +2,7 @@
 
 import random
 import struct
+from unittest import mock
 
 import cramjam
 import numpy as np
@@ -10,9 +11,10 @@ import tensorflow as tf
 
 from graphdef.errors import FormatError, UnsupportedError
 from graphdef.model.checkpoint import open_checkpoint, write_checkpoint
+from graphdef.model.checkpoint.slices import Region
 from graphdef.model.checkpoint.storage import Checksum, MappedFile
 from graphdef.model.checkpoint.table import Table, encode_table
-from graphdef.proto import BundleHeaderProto
+from graphdef.proto import BundleEntryProto, BundleHeaderProto
 from graphdef.proto.binary import varint
 
 VALUES = {"grid": [[1, 2], [3, 4]], "text": [b"one", b""], "x": 0.5}
@@ -71,6 +73,7 @@ def test_compressed_blocks(tmp_path, version):
 
 
 LONG_KEYS = block([(b"k" * 5000, b"")])[:-8] + b"".join(varint(5000 + n) + b"\1\0k" for n in range(5000)) + bytes(4)
+PADDED_LONG_KEYS = LONG_KEYS[:-4] + bytes(800_000) + struct.pack("<I", 200_000)
 
 
 @pytest.mark.parametrize(
@@ -83,6 +86,7 @@ LONG_KEYS = block([(b"k" * 5000, b"")])[:-8] + b"".join(varint(5000 + n) + b"\1\
         (table(block([])), "no header"),
         (table(block([(b"b", b""), (b"a", b"")])), "out of order"),
         (table(LONG_KEYS), "record of the table is damaged"),
+        (table(snappy(PADDED_LONG_KEYS), b"\1"), "record of the table is damaged"),
         (encode_table({b"": BundleHeaderProto(num_shards=2**31 - 1).SerializeToString()}), "2,147,483,647 shards"),
         (encode_table({b"": BundleHeaderProto(version={"min_consumer": 2}).SerializeToString()}), "later format"),
     ],
@@ -134,3 +138,38 @@ def test_reserved_names_are_refused(tmp_path, name):
     with pytest.raises(ValueError, match="cannot hold a tensor named"):
         write_checkpoint(tmp_path / "c", {name: np.zeros(1)})
     assert not list(tmp_path.iterdir())
+
+
+def test_repeated_slices_are_refused_before_any_is_looked_up(tmp_path):
+    header, entry = BundleHeaderProto(num_shards=1), BundleEntryProto(dtype=1, slices=[{}, {}])
+    (tmp_path / "c.index").write_bytes(encode_table({b"": header.SerializeToString(), b"x": entry.SerializeToString()}))
+    with mock.patch.object(Region, "key") as key, pytest.raises(FormatError, match="listed twice"):
+        open_checkpoint(tmp_path / "c")
+    key.assert_not_called()
+
+
+def test_each_block_is_read_once_in_any_order(tmp_path):
+    rows = {b"a": b"1", b"b": bytes(2 << 20), b"c": b"3", b"d": b"4"}
+    (tmp_path / "c").write_bytes(encode_table(rows))
+    opened, keys = Table(MappedFile(tmp_path / "c")), [b"a", b"c", b"b", b"d", b"aa", b"z"] * 3
+    with mock.patch.object(opened, "_read_block", wraps=opened._read_block) as read_block:
+        assert list(map(opened.get, keys)) == list(map(rows.get, keys))
+    assert read_block.call_count == 2
+
+
+def test_a_v1_file_that_is_damaged_after_a_read(tmp_path):
+    prefix, file = saved(tmp_path, 1)
+    checkpoint = open_checkpoint(prefix)
+    assert checkpoint.read("x") == 0.5
+    with file.open("r+b") as stream:
+        stream.write(b"\xff")
+        stream.flush()
+        with pytest.raises(FormatError, match="checksum"):
+            checkpoint.verify()
+        stream.seek(0)
+        stream.write(b"\0")
+        stream.flush()
+        checkpoint.verify()
+        stream.truncate(10)
+    with pytest.raises(FormatError, match="beyond the end"):
+        checkpoint.read("x")

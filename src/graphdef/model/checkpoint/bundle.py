@@ -190,9 +190,10 @@ class Bundle(Checkpoint):
             if proto.slices:
                 with located(f"tensor {quoted(name)}"):
                     regions[name] = [Region.from_proto(part, dims) for part in proto.slices]
-                    stored = sum(self._claim_slice(key, region).proto.size for region in regions[name])
                     if len(set(regions[name])) < len(regions[name]):
                         raise FormatError("Its slices overlap: one is listed twice")
+                    # Only now: each claim spells the name again, and a repeated slice costs the file two bytes.
+                    stored = sum(self._claim_slice(key, region).proto.size for region in regions[name])
                 size = math.prod(dims) * dtype.size or stored
             entries[name] = Entry(dtype, Shape(dims), size)
         self.entries, self.regions = entries, regions

@@ -34,6 +34,13 @@ class _Block(NamedTuple):
     end: int
 
 
+class _Layout(NamedTuple):
+    """Where the values of a checked block lie within it."""
+
+    spans: dict[bytes, tuple[int, int]]
+    decompressed: bytes | None  # None if the file holds them as they are
+
+
 def is_table(path: Path) -> bool:
     try:
         if not path.is_file():
@@ -46,7 +53,7 @@ def is_table(path: Path) -> bool:
 
 
 class Table:
-    """Reads a block when it is asked for a record in it."""
+    """Checks and parses a block once, when it is first asked for a record in it."""
 
     def __init__(self, file: MappedFile) -> None:
         self.file = file
@@ -54,47 +61,66 @@ class Table:
         if len(footer) < _FOOTER_BYTES or not footer.endswith(_MAGIC):
             raise FormatError("The file is cut short, or is no checkpoint: it does not end as one does")
         _, position = _block_at(footer, 0)  # a block of filters, which TensorFlow leaves empty
-        index = self._records(_block_at(footer, position)[0])
-        self._upper_bounds = list(index)
-        self._blocks = [_block_at(pointer, 0)[0] for pointer in index.values()]
+        content, index = self._read_block(_block_at(footer, position)[0])
+        self._upper_bounds = list(index.spans)
+        self._blocks = [_block_at(content[start:end], 0)[0] for start, end in index.spans.values()]
         if any(block.end > after.start for block, after in pairwise(self._blocks)):
             raise FormatError("The blocks of the table overlap")
-        self._latest: tuple[int, dict[bytes, bytes]] = (-1, {})
+        self._layouts: dict[int, _Layout] = {}
 
     def __iter__(self) -> Iterator[Record]:
         for number in range(len(self._blocks)):
-            yield from self._data_block(number).items()
+            content, layout = self._data_block(number)
+            yield from ((key, content[start:end]) for key, (start, end) in layout.spans.items())
 
     def get(self, key: bytes) -> bytes | None:
         number = bisect_left(self._upper_bounds, key)
-        return self._data_block(number).get(key) if number < len(self._blocks) else None
+        if number == len(self._blocks):
+            return None
+        block, layout = self._blocks[number], self._layouts.get(number)
+        if layout is None:
+            layout = self._layouts[number] = self._data_block(number)[1]
+        if key not in layout.spans:
+            return None
+        start, end = layout.spans[key]
+        if layout.decompressed is not None:
+            return layout.decompressed[start:end]
+        self._require_in_file(block)
+        return self.file.take(block.start + start, block.start + end)
+
+    def forget(self) -> None:
+        """Have each block checked afresh."""
+        self._layouts = {}
 
     def fingerprint(self) -> bytes:
         """The checksums of the blocks, which change if any record does."""
         size = self.file.size
         return b"".join(self.file.data[block.end : min(size, block.end + _TRAILER_BYTES)] for block in self._blocks)
 
-    def _data_block(self, number: int) -> dict[bytes, bytes]:
-        latest, records = self._latest
-        if number != latest:
-            records = self._records(self._blocks[number])
-            too_low = records and number and min(records) <= self._upper_bounds[number - 1]
-            if too_low or max(records, default=b"") > self._upper_bounds[number]:
-                raise FormatError("The keys of the table are out of order")
-            if sum(map(len, records.values())) <= 4 * _BLOCK_BYTES:  # a V1 block can hold a whole large tensor
-                self._latest = number, records
-        return records
+    def _data_block(self, number: int) -> tuple[bytes, _Layout]:
+        content, layout = self._read_block(self._blocks[number])
+        keys = layout.spans.keys()
+        too_low = keys and number and min(keys) <= self._upper_bounds[number - 1]
+        if too_low or max(keys, default=b"") > self._upper_bounds[number]:
+            raise FormatError("The keys of the table are out of order")
+        return content, layout
 
-    def _records(self, block: _Block) -> dict[bytes, bytes]:
+    def _require_in_file(self, block: _Block) -> None:
         if block.end + _TRAILER_BYTES > self.file.size - _FOOTER_BYTES:
             raise FormatError("A block of the table lies beyond the end of the file")
+
+    def _read_block(self, block: _Block) -> tuple[bytes, _Layout]:
+        self._require_in_file(block)
         content = self.file.take(*block)
         compression, stored = struct.unpack_from("<cI", self.file.data, block.end)
         if Checksum([content, compression]).masked != stored:
             raise FormatError(f"The checksum of the block at byte {block.start:,} is wrong: the file is damaged")
         if compression not in (_PLAIN, _SNAPPY):
             raise FormatError(f"The block at byte {block.start:,} has the unknown compression {compression[0]}")
-        return _parse_block(content if compression == _PLAIN else _decompress(content))
+        key_budget = _MAX_KEY_RATIO * len(content)  # of the stored size, lest it multiply with snappy's ratio
+        if compression == _SNAPPY:
+            content = _decompress(content)
+        return content, _Layout(_parse_block(content, key_budget), content if compression == _SNAPPY else None)
 
 
 def _block_at(data: bytes, position: int) -> tuple[_Block, int]:
@@ -115,12 +141,12 @@ def _decompress(content: bytes) -> bytes:
         raise FormatError("A compressed block is damaged") from None
 
 
-def _parse_block(content: bytes) -> dict[bytes, bytes]:
+def _parse_block(content: bytes, key_budget: int) -> dict[bytes, tuple[int, int]]:
     end = len(content) - 4 - 4 * int.from_bytes(content[-4:], "little")  # the restart points serve only to seek
     if end < 0:
         raise FormatError("A block of the table is damaged")
-    records: dict[bytes, bytes] = {}
-    position, previous, key_budget = 0, b"", _MAX_KEY_RATIO * len(content)
+    spans: dict[bytes, tuple[int, int]] = {}
+    position, previous = 0, b""
     while position < end:
         shared, position = read_varint(content, position, end)
         unshared, position = read_varint(content, position, end)
@@ -130,11 +156,11 @@ def _parse_block(content: bytes) -> dict[bytes, bytes]:
         if shared > len(previous) or value_start + value_size > end or key_budget < 0:
             raise FormatError("A record of the table is damaged")
         key = previous[:shared] + content[position:value_start]
-        if records and key <= previous:
+        if spans and key <= previous:
             raise FormatError("The keys of the table are out of order")
         position, previous = value_start + value_size, key
-        records[key] = content[value_start:position]
-    return records
+        spans[key] = value_start, position
+    return spans
 
 
 def encode_table(records: Mapping[bytes, bytes]) -> bytes:

@@ -66,6 +66,8 @@ class V1Checkpoint(Checkpoint):
     def verify(self) -> None:
         if self._missing:
             raise FormatError(self.problems()[0])
+        for table in self._tables:
+            table.forget()
         for key, regions in self.regions.items():
             with located(self._place(key)):
                 for region in regions:
