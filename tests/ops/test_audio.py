@@ -1,4 +1,5 @@
 import io
+import tracemalloc
 import wave
 
 import numpy as np
@@ -22,6 +23,7 @@ POWER = floats(2, 3, 129, low=0, high=9)
 CASES = [
     *(case("DecodeWav", contents) for contents in (STEREO, wav(4, 1), wav(0, 1))),
     *(case("DecodeWav", STEREO, desired_channels=c, desired_samples=n) for c, n in [(1, 3), (3, 8), (-1, 0)]),
+    case("DecodeWav", STEREO, desired_channels=0),
     *(case("DecodeWav", STEREO[:at] + b"JUNK\2\0\0\0ab" + STEREO[at:]) for at in (12, 36, len(STEREO))),
     *(case("DecodeWav", bad, fails=True) for bad in (b"", STEREO[:-1], STEREO + STEREO[36:], wav(4, 1, 1), [STEREO])),
     case("DecodeWav", STEREO, desired_samples=-2, fails=True),
@@ -54,3 +56,15 @@ def test_damaged_wav_is_refused_with_a_reason():
     for damaged in [*flipped, *(STEREO[:length] for length in range(len(STEREO)))]:
         with pytest.raises(gd.InvalidArgumentError, match="WAV file"):
             session.run(node.output(0), {name: damaged})
+
+
+def test_an_empty_wav_takes_no_memory_for_its_channels():
+    graph = gd.Graph()
+    node, feeds = add_case(graph, case("DecodeWav", wav(0, 1), desired_channels=10**7), "nothing")
+    session = gd.Session(graph)
+    tracemalloc.start()
+    try:
+        assert session.run(node.output(0), feeds).shape == (0, 10**7)
+        assert tracemalloc.get_traced_memory()[1] < 2 * 10**7
+    finally:
+        tracemalloc.stop()

@@ -1,7 +1,11 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
-from support.op_cases import case, check_case, each, floats, many
+import graphdef as gd
+from graphdef.rules import calling
+
+from support.op_cases import add_case, case, check_case, each, floats, many
 
 
 def example(**features):
@@ -19,6 +23,7 @@ EXAMPLES = [
 DENSE_KEYS, DEFAULTS = [b"f", b"i", b"s"], many(floats(2), np.int64(-1), b"none")
 FEATURES = {"sparse_types": ["string"], "dense_shapes": [[2], [None, 2], []]}
 RAGGED = {"num_sparse": 1, "ragged_value_types": ["int64"], "ragged_split_types": ["int32"]}
+ONE_OF_EACH = {"sparse_types": ["string"], "dense_shapes": [[]]}
 COLUMNS = many([1.5], np.int64([]), [b"?"])
 
 
@@ -43,6 +48,8 @@ CASES = [
     refused(EXAMPLES, b"f", 0.0, [None, 3]),
     refused([b"\x0a\x7fshort"], b"f", 0.0, []),
     refused(EXAMPLES[0], b"f", floats(2), [2]),
+    refused(EXAMPLES, b"f", 0.0, [2, None]),
+    case("ParseExample", EXAMPLES, NONE, many(b"\xff"), many(b"f\x80"), many(7.0), **ONE_OF_EACH),
     *(
         case("DecodeRaw", [b"abcdefgh", b"1234567\0"], out_type=t, little_endian=e)
         for t in ("uint8", "int16", "float32", "complex64")
@@ -53,6 +60,9 @@ CASES = [
     case("DecodePaddedRaw", [b"a", b"abcdef"], 4, out_type="int16"),
     case("StringToNumber", [b" 1.5 ", b"-2e3", b"+.5", b"inf", b"-Infinity", b"NaN", b"0x1F", b"1e50", b"7."]),
     *(case("StringToNumber", [[b" 12 ", b"007", b"+1"]], out_type=t) for t in ("int32", "int64", "uint32", "float64")),
+    case("StringToNumber", [b"0x" + b"f" * 400, b" -0X" + b"f" * 400, b"-0x0"], out_type="float64"),
+    case("StringToNumber", [b"-" + b"0" * 5000 + b"1", b"000", b"-0"], out_type="int64"),
+    case("StringToNumber", b"-0", out_type="uint32", fails=True),
     *(case("StringToNumber", x, fails=True) for x in (b"", b"1_0", b"1f")),
     *(case("StringToNumber", x, out_type="int32", fails=True) for x in (b"1.0", b"2147483648", b"+-1", b"0x1")),
     case("DecodeCSV", [b'1,2,"a,""b"""', b", 3,", b'"2.5",4,NA'], COLUMNS, na_value="NA"),
@@ -68,3 +78,24 @@ CASES = [
 @each(CASES)
 def test_against_tensorflow(case):
     check_case(case)
+
+
+@pytest.mark.parametrize(
+    ("bad", "reason"),
+    [
+        (refused(EXAMPLES, b"f", 0.0, [2, None]), "only the first size"),
+        (refused(EXAMPLES, b"f", 0.0, None), "only the first size"),
+        (refused(EXAMPLES, [b"f", b"i"], 0.0, []), "single string"),
+        (refused(NONE, b"f", floats(0), [0, 2**62]), "more than this machine has"),
+        (refused([b""], b"f", 0.0, [None, 2**62]), "more than this machine has"),
+        (refused([b""] * 1000, b"f", floats(1000), [1000]), "more than this machine has"),
+        (refused([b""] * 1000 + [example(f=[0] * 1000)], b"f", 0.0, [None]), "more than this machine has"),
+        (case("StringToNumber", b"9" * 5000, out_type="int64"), "is not a number of type int64"),
+    ],
+)
+def test_refusals_give_a_reason(bad, reason, monkeypatch):
+    monkeypatch.setattr(calling, "memory_limit", lambda: 10**6)
+    graph = gd.Graph()
+    node, feeds = add_case(graph, bad, "nothing")
+    with pytest.raises(gd.GraphError, match=reason):
+        gd.Session(graph).run(node.output(0), feeds)

@@ -59,10 +59,13 @@ def decode_wav(contents: Array, *, desired_channels: int, desired_samples: int) 
     samples, rate = _read_wav(contents.item())
     length = len(samples) if desired_samples == -1 else desired_samples
     channels = samples.shape[1] if desired_channels == -1 else desired_channels
-    check_fits([max(length, 1), channels], 8)
+    check_fits([max(length, 1), max(channels, 1)], 4)
     audio = np.zeros((length, channels), np.float32)
-    audio[: len(samples)] = samples[:length].take(np.arange(channels), axis=1, mode="clip")
-    return audio / _FULL_SCALE, rate
+    # Only what the file holds is touched, so that silence costs no memory until it is used.
+    held = samples[:length, :channels] / np.float32(_FULL_SCALE)
+    audio[: len(held), : held.shape[1]] = held
+    audio[: len(held), held.shape[1] :] = held[:, -1:]
+    return audio, rate
 
 
 @shape("EncodeWav")

@@ -22,13 +22,16 @@ from graphdef.shapes import Shape
 from graphdef.tensors import Array
 
 _LISTS = {"f": "float_list", "i": "int64_list", "O": "bytes_list"}
+_UNDECODABLE = re.compile("[\udc80-\udcff]")
+
+
+def _check_feature_shape(item: Shape) -> None:
+    require(item and item[1:].is_fully_defined, f"only the first size of a feature can be unknown, not as in {item}")
 
 
 def _feature_shapes(batch: Shape, sparse_count: int, dense_shapes: list[Shape]) -> tuple[list[Shape], ...]:
     for item in dense_shapes:
-        require(
-            item and item[1:].is_fully_defined, f"only the first size of a feature can be unknown, not as in {item}"
-        )
+        _check_feature_shape(item)
     rank = total(batch.rank, 1)
     sparse = ([Shape(sizes)] * sparse_count for sizes in ([None, rank], [None], [rank]))
     return *sparse, [batch + item for item in dense_shapes]
@@ -42,12 +45,14 @@ class _Examples:
         try:
             messages: list[Any] = [Example.FromString(data) for data in serialized.flat]
         except DecodeError:
-            raise InvalidArgumentError("an input is not a serialized Example") from None
+            raise InvalidArgumentError("an input is not a serialized Example, or has a key that is not UTF-8") from None
         self.features = [message.features.feature for message in messages]
 
     def rows(self, key: bytes, dtype: np.dtype[Any]) -> list[Any]:
         """The values of a feature in each example, None where it is absent."""
         name, wanted, rows = decoded(key), _LISTS[dtype.kind], []
+        if _UNDECODABLE.search(name):  # protobuf has decoded no Example with such a key, and cannot look for one
+            return [None] * len(self.features)
         for features in self.features:
             kind = features[name].WhichOneof("kind") if name in features else None
             require(kind in (None, wanted), f"the feature {quoted(name)} is a {kind}, not a {wanted}")
@@ -64,18 +69,23 @@ class _Examples:
 
     def dense(self, key: bytes, default: Array, declared: Shape) -> Array:
         rows, feature = self.rows(key, default.dtype), f"the feature {quoted(decoded(key))}"
+        _check_feature_shape(declared)
         sizes = [1 if size is None else size for size in declared]
         count = math.prod(sizes)
+        check_fits([size or 1 for size in sizes], default.itemsize)  # NumPy limits even the sizes of an empty array
         if declared.is_fully_defined:
             require(not default.size or declared == default.shape, f"the default of {feature} must be {declared}")
             require(default.size or None not in rows, f"{feature} is required, but an example lacks it")
+            check_fits([len(rows), count], default.itemsize)
             rows = [default.ravel() if row is None else row for row in rows]
             require(all(len(row) == count for row in rows), f"{feature} must have {count} values in each example")
             return np.array(rows, default.dtype).reshape(*self.batch, *sizes) if self.batch or sizes else rows[0][0]
         require(default.size == 1, f"{feature} has a variable length, so its default must be one padding value")
         rows = [row or [] for row in rows]
         require(count and all(len(row) % count == 0 for row in rows), f"{feature} needs a multiple of {count} values")
-        padded = np.full((len(rows), max(map(len, rows), default=0)), default.reshape(()), default.dtype)
+        padded_shape = len(rows), max(map(len, rows), default=0)
+        check_fits(padded_shape, default.itemsize)
+        padded = np.full(padded_shape, default.reshape(()), default.dtype)
         for target, row in zip(padded, rows):
             target[: len(row)] = np.array(row, default.dtype)
         return padded.reshape(*self.batch, padded.shape[1] // count, *sizes[1:])
@@ -110,6 +120,7 @@ def parse_example(
     dense_shapes: list[Shape],
 ) -> tuple[list[Array], ...]:
     require(serialized.ndim == 1 and names.size in (0, serialized.size), "examples and names must be equal vectors")
+    require(all(key.size == 1 for key in (*sparse_keys, *dense_keys)), "each key must be a single string")
     sparse, dense = ([key.item() for key in keys] for keys in (sparse_keys, dense_keys))
     return _Examples(serialized).parse(sparse, sparse_types, dense, defaults, dense_shapes)
 
@@ -208,7 +219,7 @@ def elementwise_shape(x: Fact) -> Fact | Shape:
     return x.alike()
 
 
-_INTEGER = re.compile(rb"\s*[-+]?\d+\s*")
+_INTEGER = re.compile(rb"\s*([-+]?)0*(\d{1,20})\s*")  # more digits are out of every range, and int() refuses many
 _DECIMAL = re.compile(rb"\s*[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf(inity)?|nan)\s*", re.IGNORECASE)
 _HEXADECIMAL = re.compile(rb"\s*[-+]?0x[0-9a-f]+\s*", re.IGNORECASE)
 
@@ -218,9 +229,14 @@ def _number(text: bytes, dtype: np.dtype[Any]) -> float:
         if _DECIMAL.fullmatch(text):
             return float(text)
         if _HEXADECIMAL.fullmatch(text):
-            return float(int(text, 16))
-    elif _INTEGER.fullmatch(text) and np.iinfo(dtype).min <= int(text) <= np.iinfo(dtype).max:
-        return int(text)
+            try:
+                return float.fromhex(text.decode())
+            except OverflowError:
+                return -math.inf if b"-" in text else math.inf
+    elif match := _INTEGER.fullmatch(text):
+        number, limits = int(match[1] + match[2]), np.iinfo(dtype)
+        if limits.min <= number <= limits.max and (limits.min or match[1] != b"-"):
+            return number
     raise InvalidArgumentError(f"{quoted(decoded(text[:100]))} is not a number of type {dtype}")
 
 
