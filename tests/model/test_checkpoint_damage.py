@@ -173,3 +173,13 @@ def test_a_v1_file_that_is_damaged_after_a_read(tmp_path):
         stream.truncate(10)
     with pytest.raises(FormatError, match="beyond the end"):
         checkpoint.read("x")
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_empty_tensor_keeps_its_shape_whatever_its_slice(tmp_path, version):
+    prefix, specs, data = str(tmp_path / "c"), ["2 0 0,1:-"], [tf.zeros([1, 0])]
+    if version == 1:
+        tf.raw_ops.SaveSlices(filename=prefix, tensor_names=["x"], shapes_and_slices=specs, data=data)
+    else:
+        tf.raw_ops.SaveV2(prefix=prefix, tensor_names=["x"], shape_and_slices=specs, tensors=data)
+    assert open_checkpoint(tmp_path / "c").read("x").shape == (2, 0)

@@ -70,7 +70,7 @@ def assemble(regions: Sequence[Region], read: Callable[[Region], Array]) -> Arra
 
     parts = [read(region) for region in regions]  # first, so that only sizes which the files bear out are allocated
     check_tiling(regions)
-    if len(parts) == 1:
+    if len(parts) == 1 and parts[0].shape == regions[0].whole:  # an empty slice tiles any empty tensor
         return parts[0]
     result = np.empty(regions[0].whole, parts[0].dtype)
     for region, part in zip(regions, parts):
