@@ -4,8 +4,9 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 PINS := $(PIP) list --format=freeze --exclude-editable
 INSTALLED := .venv/.installed
 DEMO_INSTALLED := .venv-demo/.installed
+OLDEST_INSTALLED := .venv-oldest/.installed
 
-.PHONY: test lint demo bench bytecode upgrade
+.PHONY: oldest test lint demo bench bytecode upgrade
 
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q src
@@ -16,6 +17,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The lower bounds of pyproject.toml. TensorFlow does not go with those, so only tests that do without it run.
+oldest: $(OLDEST_INSTALLED)
+	.venv-oldest/bin/python -m compileall -q src .venv-oldest/lib
+	.venv-oldest/bin/python examples/demo.py build/oldest
+	.venv-oldest/bin/python -m pytest -q tests/test_limits.py tests/test_fuzzing.py tests/ir/test_random_edits.py
 
 demo: $(DEMO_INSTALLED)
 	.venv-demo/bin/python -m compileall -q src
@@ -51,4 +58,11 @@ $(INSTALLED): requirements-dev.txt pyproject.toml
 $(DEMO_INSTALLED): requirements-dev.txt pyproject.toml
 	test -x .venv-demo/bin/pip || $(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/python -m pip --disable-pip-version-check install -q -c requirements-dev.txt -e .
+	touch $@
+
+$(OLDEST_INSTALLED): requirements-dev.txt pyproject.toml
+	$(PYTHON) -m venv --clear .venv-oldest
+	sed '/^\[build-system/,/^$$/d' pyproject.toml | grep -oE '[a-z0-9_-]+>=[0-9.]+' | sed 's/>=/==/' > .venv-oldest/pins.txt
+	grep -E '^(pytest|hypothesis)==' requirements-dev.txt >> .venv-oldest/pins.txt
+	.venv-oldest/bin/python -m pip --disable-pip-version-check install -q -r .venv-oldest/pins.txt -e .
 	touch $@

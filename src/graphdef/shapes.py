@@ -7,6 +7,7 @@ import operator
 from collections.abc import Iterable, Iterator
 from typing import Any, overload
 
+from graphdef import limits
 from graphdef.errors import InvalidArgumentError
 from graphdef.proto import TensorShapeProto
 
@@ -35,6 +36,7 @@ class Shape:
 
     @classmethod
     def of_rank(cls, rank: int | None) -> Shape:
+        limits.require_within(rank or 0, limits.PORTS, "a tensor would have {} dimensions")
         return cls(None if rank is None else [None] * rank)
 
     @classmethod

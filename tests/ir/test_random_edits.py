@@ -156,9 +156,12 @@ class RandomEdits(RuleBasedStateMachine):
     @rule(old=PICK, new=PICK)
     def replace_uses(self, old, new):
         old, new = self.some_node(old), self.some_node(new)
+        sources = {new.id}
+        while more := {w.src for w in self.wires.values() if w.dst in sources and w.src != old.id} - sources:
+            sources |= more
         old.output().replace_uses(new.output())
         for id, wire in list(self.wires.items()) if old is not new else ():
-            if (wire.src, wire.output) == (old.id, 0) and wire.dst != new.id:
+            if (wire.src, wire.output) == (old.id, 0) and wire.dst not in sources:
                 del self.wires[id]
                 self.connect(new.id, 0, wire.dst, wire.slot)
 

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 import graphdef as gd
-from graphdef.rules import calling
+from graphdef import limits
 
 from support.op_cases import add_case, case, check_case, each, floats, many
 
@@ -86,15 +86,15 @@ def test_against_tensorflow(case):
         (refused(EXAMPLES, b"f", 0.0, [2, None]), "only the first size"),
         (refused(EXAMPLES, b"f", 0.0, None), "only the first size"),
         (refused(EXAMPLES, [b"f", b"i"], 0.0, []), "single string"),
-        (refused(NONE, b"f", floats(0), [0, 2**62]), "more than this machine has"),
-        (refused([b""], b"f", 0.0, [None, 2**62]), "more than this machine has"),
-        (refused([b""] * 1000, b"f", floats(1000), [1000]), "more than this machine has"),
-        (refused([b""] * 1000 + [example(f=[0] * 1000)], b"f", 0.0, [None]), "more than this machine has"),
+        (refused(NONE, b"f", floats(0), [0, 2**62]), "more than this process can have"),
+        (refused([b""], b"f", 0.0, [None, 2**62]), "more than this process can have"),
+        (refused([b""] * 1000, b"f", floats(1000), [1000]), "more than this process can have"),
+        (refused([b""] * 1000 + [example(f=[0] * 1000)], b"f", 0.0, [None]), "more than this process can have"),
         (case("StringToNumber", b"9" * 5000, out_type="int64"), "is not a number of type int64"),
     ],
 )
 def test_refusals_give_a_reason(bad, reason, monkeypatch):
-    monkeypatch.setattr(calling, "memory_limit", lambda: 10**6)
+    monkeypatch.setattr(limits, "memory", lambda: 10**6)
     graph = gd.Graph()
     node, feeds = add_case(graph, bad, "nothing")
     with pytest.raises(gd.GraphError, match=reason):

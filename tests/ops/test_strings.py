@@ -1,9 +1,6 @@
 import numpy as np
-import pytest
 
-import graphdef as gd
-
-from support.op_cases import SPECIAL, add_case, case, check_case, each, floats, ints, many
+from support.op_cases import SPECIAL, case, check_case, each, floats, ints, many
 
 TEXTS = [t.encode() for t in ("", " a  b\tc ", "Hello, World!\n", "Ünï ΣΑΣ ß İ\u212a", "a,b,,c,", "x\0", "ab\nba 12\v")]
 GRID = [[b"a", b"bc", b""], [b"d", b"e", b"fgh"]]
@@ -69,6 +66,8 @@ CASES = [
     *(case("StaticRegexFullMatch", TEXTS, pattern=p) for p in (".*", r"[\w,]*", "a|a,b.*")),
     *(case("RegexReplace", TEXTS, b"(a)|(b)", rb"\2\\\1", replace_global=g) for g in (True, False)),
     case("RegexFullMatch", GRID, b"[a-e]+"),
+    *(case("StaticRegexReplace", TEXTS, pattern=p, rewrite="-") for p in (r"\p{Greek}", r"\C", "(a*)*")),
+    case("StaticRegexFullMatch", b"a" * 80 + b"b", pattern="(a+)+"),
     *(
         case("RegexFullMatch", GRID, p, fails=True)
         for p in (b"(", b")", b"[a", b"a**", b"(?=a)", rb"(a)\1", b"a{1001}")
@@ -85,11 +84,3 @@ CASES = [
 @each(CASES)
 def test_against_tensorflow(case):
     check_case(case)
-
-
-@pytest.mark.parametrize("pattern", [r"\p{Greek}", r"\C", "(a*)*"])
-def test_a_pattern_that_would_match_otherwise_is_refused(pattern):
-    graph = gd.Graph()
-    node, feeds = add_case(graph, case("StaticRegexFullMatch", TEXTS, pattern=pattern), "nothing")
-    with pytest.raises(gd.GraphError, match="not implemented"):
-        gd.Session(graph).run(node.output().name, feeds)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Sequence
 
+from graphdef import limits
 from graphdef.errors import GraphWarning, UnsupportedError, listed
 from graphdef.ir import kinds
+from graphdef.ir.call_graph import check_expansion
 from graphdef.ir.effects import Effect, Effects
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
@@ -27,6 +29,8 @@ def prepare(graph: Graph, ys: Sequence[Output], xs: Sequence[Output]) -> None:
         from graphdef.rewrite.raising import raise_loops
 
         raise_loops(graph, graph.ancestors(ys))
+    loops = check_expansion(graph, between()).loop_depth
+    limits.require_within(loops, limits.GRADIENT_LOOP_NESTING, "The gradient would go through loops nested {} deep")
     if custom := [node.name for node in nodes if str(node.attrs.get("_gradient_op_type")).startswith("CustomGradient")]:
         message = (
             f"{listed(custom, 3)} had a custom gradient in Python; what leads to it is differentiated as it stands"

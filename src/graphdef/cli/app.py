@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import signal
 import sys
 import warnings
 from typing import Any
@@ -13,6 +14,8 @@ import click
 import graphdef
 from graphdef.cli import auditing, comparing, drawing, inspecting, optimizing, rewriting, running, tuning
 from graphdef.errors import GraphError, GraphWarning, printable
+
+_CLOSED_PIPE = 141  # what a shell shows for SIGPIPE, which Windows lacks
 
 
 class _Group(click.Group):
@@ -27,7 +30,9 @@ class _Group(click.Group):
             except MemoryError:
                 click.echo("error: there is not enough memory for this model", err=True)
             except KeyboardInterrupt:
-                ctx.exit(130)
+                ctx.exit(128 + signal.SIGINT)
+            except BrokenPipeError:
+                ctx.exit(_CLOSED_PIPE)
         ctx.exit(1)
 
 
@@ -48,6 +53,7 @@ for _module in (inspecting, comparing, auditing, rewriting, optimizing, running,
 
 def main() -> None:
     tuning.for_graphs()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are cleared away
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from graphdef import limits
 from graphdef.errors import GraphError, InvalidArgumentError, quoted
 from graphdef.inference.values import with_values
 from graphdef.ir import kinds
@@ -20,6 +21,7 @@ from graphdef.ir.output import Output
 from graphdef.ir.problems import Problem
 from graphdef.ir.reading import paused_collector
 from graphdef.ir.traversal import is_back_edge, sort_and_find_cycles
+from graphdef.ir.validation import check_size
 from graphdef.rules import binding
 from graphdef.rules.binding import Bound
 from graphdef.rules.facts import Fact
@@ -27,8 +29,7 @@ from graphdef.rules.tables import SHAPES
 from graphdef.schema.signature import Ports
 from graphdef.shapes import Shape
 
-MAX_CALL_DEPTH = 64
-_MAX_NODES_IN_CALLS = 2_000_000
+_MAX_NODES_IN_CALLS = 500_000
 
 
 @dataclass
@@ -50,14 +51,16 @@ class Inferrer:
         """A node that is broken, or has no rule, gives unknown shapes."""
         facts = Facts(self, graph, given or {})
         with paused_collector(), np.errstate(all="ignore"):
-            facts.fill(sort_and_find_cycles(graph, nodes)[0])
+            order = sort_and_find_cycles(graph, nodes)[0]
+            check_size(graph, order)
+            facts.fill(order)
         return facts
 
     def call(self, function: Function, arguments: Sequence[Fact]) -> tuple[list[Fact], list[Problem]]:
         key = (function, *(argument.key() for argument in arguments))
         if key not in self._calls:
             unknown = [Fact(dtype=result.dtype) for result in function.results]
-            is_too_much = len(self._stack) >= MAX_CALL_DEPTH or self._nodes_in_calls > _MAX_NODES_IN_CALLS
+            is_too_much = len(self._stack) >= limits.FUNCTION_DEPTH or self._nodes_in_calls > _MAX_NODES_IN_CALLS
             if is_too_much or function in self._stack:
                 return unknown, []
             if len(arguments) != len(function.arguments):

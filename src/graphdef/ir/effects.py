@@ -72,13 +72,25 @@ class Effects:
         return effect
 
     def _of_names(self, names: set[str]) -> Effect:
+        self._learn([name for name in names if name not in self._of_name])
         effect = Effect.NONE
         for name in names:
-            if name not in self._of_name:
-                functions = self._library.reachable([name], gradients=False)
-                ops = {name}.union(*(function.callees for function in functions)) - {f.name for f in functions} - {""}
-                self._of_name[name] = Effect.NONE
-                for schema in map(self._library.ops.find, ops):
-                    self._of_name[name] |= effect_of_op(schema) if schema else Effect.WRITES
             effect |= self._of_name[name]
         return effect
+
+    def _learn(self, pending: list[str]) -> None:
+        """Go down to the ops, then hand their effects up to all who call them."""
+        known, callers = self._of_name, dict[str, list[str]]()
+        while pending:
+            if (name := pending.pop()) not in known:
+                function, schema = self._library.find(name), self._library.ops.find(name)
+                known[name] = Effect.NONE if function else effect_of_op(schema) if schema else Effect.WRITES
+                for other in function.callees - {""} if function else ():
+                    callers.setdefault(other, []).append(name)
+                    pending.append(other)
+        found = list(callers)
+        while found:
+            for caller in callers.get(name := found.pop(), ()):
+                if known[name] not in known[caller]:
+                    known[caller] |= known[name]
+                    found.append(caller)

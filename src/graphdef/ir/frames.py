@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from graphdef import limits
 from graphdef.errors import InvalidArgumentError, quoted
 from graphdef.ir import kinds
 from graphdef.ir.node import Node
@@ -64,6 +65,13 @@ def map_frames(order: Iterable[Node], *, given: Iterable[Edge] = ()) -> FrameMap
             found.of_node[node] = frame
             frame.nodes.append(node)
     return found
+
+
+def check_nesting(found: FrameMap) -> None:
+    depths: dict[Frame | None, int] = {None: 0}
+    for frame in found.frames:
+        depths[frame] = depths[frame.parent] + 1
+    limits.require_within(max(depths.values()), limits.NESTING, "Loops are nested {} deep")
 
 
 def gives_into_loop(node: Node) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from graphdef import dtypes
+from graphdef import dtypes, limits
 from graphdef.dtypes import DType
 from graphdef.errors import InvalidArgumentError, NotFoundError, quoted
 from graphdef.ir import printing, writing
@@ -13,7 +13,7 @@ from graphdef.ir.edge import Edge, Edges, edges_from, edges_into
 from graphdef.ir.names import CONTROL_SLOT
 from graphdef.ir.output import Output
 from graphdef.proto import NodeDef, binary
-from graphdef.schema.signature import MAX_PORTS, OPAQUE, OpSchema, Ports
+from graphdef.schema.signature import OPAQUE, OpSchema, Ports
 
 if TYPE_CHECKING:
     from graphdef.ir.graph import Graph
@@ -175,11 +175,11 @@ class Node:
         if side := self.ports.outputs:
             return len(side.dtypes)
         used = max((edge.src_output for edge in self.out_edges), default=0)
-        return min(max(used, *(self._outputs or ()), 0) + 1, MAX_PORTS)
+        return min(max(used, *(self._outputs or ()), 0) + 1, limits.PORTS)
 
     def check_output(self, index: int) -> None:
         side = self.ports.outputs
-        if not 0 <= index < (len(side.dtypes) if side else MAX_PORTS):
+        if not 0 <= index < (len(side.dtypes) if side else limits.PORTS):
             raise self._no_such_slot("output", self.num_outputs, index)
 
     def output(self, index: int = 0) -> Output:

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from graphdef.errors import counted, listed, printable, quoted
+from graphdef import limits
+from graphdef.errors import LimitError, counted, listed, printable, quoted
 from graphdef.ir import attr_checks, colocation, frames, kinds, traversal, writing
 from graphdef.ir.devices import is_valid_device
 from graphdef.ir.names import CONTROL_SLOT, NAME_RULE, format_input, is_valid_name
@@ -35,6 +36,7 @@ def file_problems(graph: Graph) -> list[Problem]:
 def node_problems(graph: Graph, nodes: Iterable[Node], *, given: Container[Edge] = ()) -> list[Problem]:
     """The problems of some nodes. An edge that is `given` a value from outside is not looked at."""
     nodes = list(nodes)
+    check_size(graph, nodes)
     checker = _Checker(graph, given)
     with paused_collector():
         for node in nodes:
@@ -49,13 +51,23 @@ def node_problems(graph: Graph, nodes: Iterable[Node], *, given: Container[Edge]
     return checker.problems
 
 
+def check_size(graph: Graph, nodes: Iterable[Node]) -> None:
+    """An attribute of a few bytes can ask for a million outputs, and each costs memory once it is looked at."""
+    spare = limits.PORTS + 8 * (graph.num_edges + graph.num_nodes)
+    for node in nodes:
+        if (side := (node._ports or node.ports).outputs) and (spare := spare - len(side.dtypes)) < 0:
+            raise LimitError(f"With {node}, the graph has over {limits.PORTS:,} outputs that nothing reads")
+
+
 def refuse_broken(graph: Graph, nodes: Iterable[Node], *, given: Container[Edge] = ()) -> None:
     """Refuse errors that stand in the way of copying or rewriting some nodes.
 
     What is merely passed through need not be understood, and what is colocated with a missing node is set free.
     """
-    problems = node_problems(graph, nodes, given=given)
+    problems = node_problems(graph, nodes := list(nodes), given=given)
     refuse_errors(problem for problem in problems if problem.code not in ("unknown-op", "colocation"))
+    if graph._may_have_control_flow():
+        frames.check_nesting(frames.map_frames(traversal.sort_and_find_cycles(graph, nodes)[0]))
 
 
 def _version_problems(graph: Graph) -> Iterator[Problem]:

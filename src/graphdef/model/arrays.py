@@ -10,8 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from graphdef.errors import FormatError, GraphWarning, UnsupportedError, quoted
+from graphdef.errors import FormatError, GraphWarning, UnsupportedError, located, quoted
 from graphdef.model import files
+from graphdef.rules.calling import check_fits
 from graphdef.tensors import Array
 
 
@@ -27,6 +28,8 @@ def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
 
 
 def _storable(name: str, array: Array) -> Array:
+    with located(quoted(name)):
+        check_fits(array.shape, array.itemsize)
     if array.dtype == object:
         if not all(isinstance(item, bytes) for item in array.flat):
             raise UnsupportedError(f"{quoted(name)} is a handle, which no file can hold")

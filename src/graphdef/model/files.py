@@ -109,8 +109,11 @@ def _draft_for(target: Path) -> Path:
 
 
 @contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """Yield a free path at which to make a file or a folder. If all goes well, it then becomes `path` in one step."""
+def staged(path: Path, flushes: bool = True) -> Iterator[Path]:
+    """Yield a free path at which to make a file or a folder. If all goes well, it then becomes `path` in one step.
+
+    A caller that moves other files into place meanwhile flushes this one before, so that nothing can fail in between.
+    """
     target = Path(os.path.realpath(path))  # a link stays a link
     with os_errors("write", path):
         if target.exists() and not (target.is_file() or target.is_dir()):
@@ -119,8 +122,8 @@ def staged(path: Path) -> Iterator[Path]:
         draft = _draft_for(target)
         try:
             yield draft
-            for file in (draft, *draft.rglob("*")):
-                flush(file)
+            if flushes:
+                flush(draft)
             if target.exists():
                 if target.is_dir() != draft.is_dir():
                     kind = "folder" if target.is_dir() else "file"
@@ -138,8 +141,9 @@ def staged(path: Path) -> Iterator[Path]:
 
 
 def flush(path: Path) -> None:
-    if path.is_file():
-        with path.open("rb+") as file:
+    """Wait until a file, or all files of a folder, are on the disk."""
+    for each in filter(Path.is_file, (path, *path.rglob("*")) if path.is_dir() else [path]):
+        with each.open("rb+") as file:
             os.fsync(file.fileno())
 
 

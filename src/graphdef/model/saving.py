@@ -81,8 +81,9 @@ def _write_meta_graph(model: Model, path: Path, as_text: bool, overwrite: bool) 
     message = MetaGraphDef()
     model.meta.write_into(message)
     object_graph.bring_up_to_date(model.meta, model.variables, message)
-    with _assets_beside(model, path, overwrite), files.staged(path) as draft:
+    with _assets_beside(model, path, overwrite), files.staged(path, flushes=False) as draft:
         draft.write_bytes(files.text_of(message) if as_text else binary.encode(message, like=model._origin.data))
+        files.flush(draft)
         if model.variables is not None:
             prefix = path.with_name(path.name.removesuffix(".pbtxt")).with_suffix("")
             files.check_destination(prefix.with_name(f"{prefix.name}.index"), overwrite)
@@ -97,8 +98,9 @@ def _assets_beside(model: Model, path: Path, overwrite: bool) -> Iterator[None]:
         yield
         return
     files.check_destination(folder, overwrite)
-    with files.staged(folder) as draft:
+    with files.staged(folder, flushes=False) as draft:
         frozen_assets.copy_into(draft, sources)
+        files.flush(draft)
         yield
 
 

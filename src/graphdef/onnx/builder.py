@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdef import dtypes, tensors
+from graphdef import dtypes, limits, tensors
 from graphdef.dtypes import DType
 from graphdef.onnx.messages import make_node, pb, value_info
 from graphdef.rules.lowering import Value, supported
@@ -163,6 +163,7 @@ class Builder:
     def subgraph(
         self, inputs: Sequence[Value], build: Callable[[list[Value]], Sequence[Value]]
     ) -> tuple[Any, list[Value]]:
+        limits.require_within(len(self._scopes), limits.ONNX_NESTING, "branches and loops are nested at least {} deep")
         own = [Value(self.fresh_name(), x.dtype, x.shape, is_sequence=x.is_sequence) for x in inputs]
         self._scopes.append(_Scope())
         try:

@@ -12,6 +12,7 @@ from typing import Any
 
 from graphdef.errors import GraphWarning, NotFoundError, UnsupportedError, VerificationError, listed, quoted
 from graphdef.ir import frames
+from graphdef.ir.call_graph import check_expansion
 from graphdef.ir.graph import Graph
 from graphdef.ir.placeholders import InputShapes
 from graphdef.model import files
@@ -21,6 +22,7 @@ from graphdef.model.signatures import Signature
 from graphdef.onnx.exported import DEFAULT_OPSET, Exported, Runtime, export
 from graphdef.passes import pipeline
 from graphdef.passes.edit import edit
+from graphdef.passes.freeze import untie_outputs
 from graphdef.passes.optimize import Job
 from graphdef.passes.verification import Baseline, Verdict
 from graphdef.rewrite.raising import raise_control_flow
@@ -55,6 +57,7 @@ class Conversion:
         self._job = Job(model, choice, self.bind or {}, pipeline.choose(None, (), (), exact=False), is_bounded=False)
 
     def export(self) -> Exported:
+        untie_outputs(self._job.part)
         for _ in self._job.steps():
             pass
         self._optimized = self._job.result()
@@ -68,6 +71,7 @@ class Conversion:
         if looping := [tensor.name for tensor in ends.outputs.values() if frames.gives_into_loop(tensor.node)]:
             raise UnsupportedError(f"ONNX cannot give a tensor from inside a loop as an output: {listed(looping)}")
         raise_control_flow(graph)
+        check_expansion(graph, list(graph.op_nodes()))
         ends.outputs.update({key: graph.tensor(name) for key, name in names.items()})
         return export(graph, ends, self.opset, [self._input_key(name) for name in self.inputs_as_nchw])
 
@@ -81,7 +85,7 @@ class Conversion:
         """ONNX Runtime must give what our NumPy runtime makes of the original."""
         if not self.verify:
             return Verdict(reason="verification was turned off")
-        if baseline is None or not baseline.cases:
+        if baseline is None or not (baseline.cases or baseline.note):
             baseline = self._job.baseline(self._optimized, self.feeds)
         inputs = self._ends.inputs
         verdict = baseline.compare_with(

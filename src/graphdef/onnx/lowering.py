@@ -16,6 +16,7 @@ from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.onnx.builder import Builder
 from graphdef.rules import binding
+from graphdef.rules.calling import check_fits
 from graphdef.rules.facts import Fact
 from graphdef.rules.lowering import Value
 from graphdef.rules.tables import ONNX_RULES
@@ -86,7 +87,8 @@ class Lowering(Builder):
 
     def _apply(self, node: Node, inputs: list[Value], facts: Facts) -> Sequence[Value | None]:
         if node.op == "Const":
-            return [self.constant(node.attrs["value"], node.output().dtype)]
+            check_fits((value := node.attrs["value"]).shape, value.itemsize)
+            return [self.constant(value, node.output().dtype)]
         if is_call(node):
             return self.call(callee(node), inputs)
         rule = ONNX_RULES.find(node.op)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdef import dtypes, tensors
+from graphdef import dtypes, limits, tensors
 from graphdef.dtypes import DType
 from graphdef.errors import GraphError, InvalidArgumentError, printable
 from graphdef.ir import kinds
@@ -26,6 +26,7 @@ from graphdef.rules import (
     onnx,
     shape,
 )
+from graphdef.rules.calling import check_fits
 from graphdef.rules.dims import require
 from graphdef.shapes import SCALAR, Shape
 from graphdef.tensors import Array
@@ -35,19 +36,23 @@ from graphdef.tensors import Array
 def const_shape(*, ctx: ShapeContext) -> Fact:
     attrs = ctx.node.attrs
     proto = attrs.stored["value"].tensor
+    sizes = [dim.size for dim in proto.tensor_shape.dim]
 
     def decode() -> Array | None:
         try:
+            if math.prod(sizes) > limits.REPEATED_ELEMENTS and not tensors.is_stored_in_full(proto):
+                return None
             return tensors.to_numpy(proto)
         except GraphError:
             return None
 
-    return Fact(Shape([dim.size for dim in proto.tensor_shape.dim]), value=decode)
+    return Fact(Shape(sizes), value=decode)
 
 
 @kernel("Const", "HostConst")
 def const(*, value: Array, dtype: DType) -> Array:
     require(value.dtype == dtype.numpy, f"its value is {value.dtype}, but its dtype is {dtype}")
+    check_fits(value.shape, value.itemsize)  # it may store one value, but its readers would go through all
     return value
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from graphdef.ops import _re2
+from graphdef.ops import _regex
 from graphdef.ops._rows import as_sparse, lengths_of, splits_of
-from graphdef.ops._text import decoded, encoded, fingerprint, mapped, murmur_hash, one_string, sip_hash
+from graphdef.ops._text import encoded, fingerprint, mapped, murmur_hash, one_string, sip_hash
 from graphdef.rules import Fact, kernel, shape
 from graphdef.rules.calling import check_fits
 from graphdef.rules.dims import axis_in, broadcast, require, same_shape
@@ -221,9 +221,9 @@ def regex_shape(x: Fact, *patterns: Fact) -> Fact | Shape:
 
 @kernel("StaticRegexReplace")
 def static_regex_replace(x: Array, *, pattern: str | bytes, rewrite: str | bytes, replace_global: bool) -> Array:
-    regex = _re2.compiled(decoded(pattern))
-    pieces = _re2.template(decoded(rewrite), regex)
-    return mapped(lambda text: encoded(_re2.replaced(regex, pieces, decoded(text), replace_global)), x)
+    regex = _regex.compiled(encoded(pattern))
+    pieces = _regex.template(encoded(rewrite), regex)
+    return mapped(lambda text: _regex.replaced(regex, pieces, text, replace_global), x)
 
 
 @kernel("RegexReplace")
@@ -234,8 +234,8 @@ def regex_replace(x: Array, pattern: Array, rewrite: Array, *, replace_global: b
 
 @kernel("StaticRegexFullMatch")
 def static_regex_full_match(x: Array, *, pattern: str | bytes) -> Array:
-    regex = _re2.compiled(decoded(pattern))
-    return mapped(lambda text: regex.fullmatch(decoded(text)) is not None, x, bool)
+    regex = _regex.compiled(encoded(pattern))
+    return mapped(lambda text: regex.fullmatch(text) is not None, x, bool)
 
 
 @kernel("RegexFullMatch")

@@ -8,6 +8,7 @@ y = Merge(a, b)
 
 from __future__ import annotations
 
+from graphdef import limits
 from graphdef.errors import InvalidArgumentError
 from graphdef.ir import kinds
 from graphdef.ir.edge import Edge
@@ -19,13 +20,12 @@ from graphdef.rewrite.inlining import inline_calls
 from graphdef.rewrite.workspace import Workspace
 from graphdef.schema.attributes import FunctionRef
 
-_MAX_NESTING = 64
 _DECIDING = kinds.SWITCH | kinds.IF | kinds.CASE | kinds.WHILE
 
 
 def remove_dead_branches(space: Workspace) -> None:
     """Taking one branch may decide those inside it."""
-    for _ in range(_MAX_NESTING):
+    for _ in range(limits.NESTING):
         nodes = space.graph.select(op=_DECIDING)
         calls = [node for node in nodes if _turn_into_call(space, node)]
         if calls:

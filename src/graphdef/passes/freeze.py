@@ -155,6 +155,14 @@ def name_after_keys(part: Part) -> None:
     part.prune()
 
 
+def untie_outputs(part: Part) -> None:
+    """Where the outputs need not keep their names, let each need no more than its own value."""
+    for key, tensor in part.ends.outputs.items():
+        if (source := _behind_call(tensor)) is not tensor:
+            part.ends.outputs[key] = part.graph.add_op("Identity", [source]).output()
+    part.prune()
+
+
 def _behind_call(tensor: Output) -> Output:
     """An IdentityN that stands for an inlined call would tie each output to all the others."""
     node = tensor.node

@@ -16,6 +16,7 @@ from graphdef.ir.output import Output
 from graphdef.model.model import Model
 from graphdef.model.selection import select
 from graphdef.passes.sampling import NoSample, candidate_feeds, with_both_sides
+from graphdef.runtime.steps import TimeLimitError
 from graphdef.session.computation import opened_up
 from graphdef.session.feeding import feeds_for
 from graphdef.session.session import Session
@@ -85,7 +86,7 @@ class Baseline:
             for candidate in candidates:
                 if baseline._try(run, list(with_both_sides(candidate)), is_given=feeds is not None):
                     break
-        except (NoSample, UnsupportedError) as error:
+        except (NoSample, UnsupportedError, TimeLimitError) as error:
             baseline.note = str(error).removeprefix("Cannot run: ")
         return baseline
 
@@ -94,7 +95,7 @@ class Baseline:
         for index, variant in enumerate(variants):
             try:
                 self.cases.append((variant, run(variant)))
-            except UnsupportedError:
+            except (UnsupportedError, TimeLimitError):
                 raise
             except NoSample as error:
                 failure = failure or str(error)

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from graphdef import limits
 from graphdef.errors import printable
-from graphdef.inference.engine import MAX_CALL_DEPTH, Facts, Inferrer
+from graphdef.inference.engine import Facts, Inferrer
 from graphdef.ir import kinds
 from graphdef.ir.function import Function, callee, functions_of, is_call
 from graphdef.ir.node import Node
@@ -121,7 +122,7 @@ class _Counting:
         # A loop's outputs have the shapes that hold in every turn.
         arguments = [facts.of(tensor) for tensor in (node.outputs if node.op in kinds.WHILE else passed)]
         functions = _functions_run_by(node)
-        if len(self._stack) >= MAX_CALL_DEPTH or any(function in self._stack for function in functions):
+        if len(self._stack) >= limits.FUNCTION_DEPTH or any(function in self._stack for function in functions):
             tally.uncounted[node.op, "recursion"] += 1
             return
         inner = [self._call(function, arguments) for function in functions]

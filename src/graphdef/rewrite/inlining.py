@@ -7,15 +7,14 @@ y = PartitionedCall(x, f=@f)    ->    Relu = Relu(x)
 
 from __future__ import annotations
 
-import graphlib
-import math
 import re
 from collections.abc import Container, Iterable
 
-from graphdef.errors import InvalidArgumentError, LimitError, UnsupportedError, listed, located, quoted
+from graphdef.errors import InvalidArgumentError, located, quoted
 from graphdef.ir import frames, kinds
+from graphdef.ir.call_graph import check_call_graph
 from graphdef.ir.effects import Effect, Effects
-from graphdef.ir.function import Function, called_by, callee, is_call, names_in_attrs
+from graphdef.ir.function import Function, called_by, callee, is_call
 from graphdef.ir.graph import Graph, check_graph
 from graphdef.ir.names import as_valid_name
 from graphdef.ir.node import Node
@@ -23,10 +22,6 @@ from graphdef.ir.output import Output
 from graphdef.ir.problems import refuse_errors
 from graphdef.ir.transplanting import transplant
 from graphdef.ir.validation import node_problems
-from graphdef.proto import NodeDef
-
-MAX_INLINED_NODES = 1_000_000
-_COUNTLESS = 10**15
 
 _GENERATED_NAME = re.compile(r"(^|/)(Stateful)?PartitionedCall(_\d+)?$")
 
@@ -69,37 +64,6 @@ def inline_between(graph: Graph, nodes: list[Node], keeps: Container[str]) -> No
     if calls:
         check_call_graph(graph, calls)
         _Inliner(graph, graph.ancestors(nodes)).inline_all(graph, calls, keeps)
-
-
-def check_call_graph(graph: Graph, nodes: list[Node]) -> None:
-    """Refuse recursion, and calls that would multiply out of all proportion, before anything is copied."""
-    library = graph.library
-    functions = {f.name: f for f in library.reachable(called_by(nodes), gradients=False)}
-    try:
-        order = list(
-            graphlib.TopologicalSorter({n: f.callees & functions.keys() for n, f in functions.items()}).static_order()
-        )
-    except graphlib.CycleError as error:
-        raise UnsupportedError(f"Recursive functions cannot be inlined: {listed(error.args[1][1:])}") from None
-    size: dict[str, int] = {}
-    staying: set[str] = set()  # branches, loop bodies and the like, each of which grows where it is
-
-    def added_by(proto: NodeDef) -> int:
-        """At most: a function that is given others as attributes may call them from each of its nodes."""
-        named = names_in_attrs(proto, library)
-        if proto.op in kinds.CALL or proto.op in size:
-            return math.prod(size.get(name, 1) for name in (proto.op, *named))
-        staying.update(named)
-        return 0
-
-    for name in order:
-        added = sum(1 + added_by(proto) for proto in functions[name].node_protos)
-        size[name] = min(max(added, 1), _COUNTLESS)
-    total = sum(added_by(node._proto) for node in nodes) if functions else 0
-    total += sum(size.get(name, 0) for name in staying)
-    if total > MAX_INLINED_NODES:
-        shown = f"{total:,}" if total < _COUNTLESS else "over 10^15"
-        raise LimitError(f"Inlining would make {shown} nodes; the limit is {MAX_INLINED_NODES:,}")
 
 
 class _Inliner:

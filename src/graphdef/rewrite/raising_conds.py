@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+from graphdef import limits
 from graphdef.ir import kinds
 from graphdef.ir.edge import Edge
 from graphdef.ir.effects import Effect, Effects
@@ -71,6 +72,7 @@ class _Conds:
             self._note_merge(node)
             return
         self.guards[node] = frozenset().union(*map(self._of_edge, node.in_edges))
+        limits.require_within(len(self.guards[node]), limits.NESTING, "Conds are nested at least {} deep")
         if node.op == "ControlTrigger" and not self.guards[node]:
             self.graph.redefine(node, "NoOp")
         elif node.op == "ControlTrigger":

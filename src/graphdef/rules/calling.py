@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from graphdef import dtypes
+from graphdef import dtypes, limits
 from graphdef.errors import GraphError, InvalidArgumentError, LimitError, UnsupportedError
 from graphdef.ir.node import Node
 from graphdef.rules import binding
@@ -64,16 +62,13 @@ def _cast(result: Any, dtype: np.dtype[Any]) -> Any:
     return np.array(result, dtype=object) if dtype.hasobject else np.asarray(result).astype(dtype, copy=False)
 
 
-@cache
-def memory_limit() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 1 << 40
-
-
 def check_fits(shape: Shape | Sequence[int], item_size: int) -> None:
     """Refuse a tensor that is too large for memory, before it is allocated."""
     size = (Shape(shape).num_elements or 0) * item_size
-    if size > memory_limit():
-        raise LimitError(f"a tensor of shape {Shape(shape)} needs {size / 1e9:,.0f} GB, more than this machine has")
+    if size > limits.memory():
+        raise LimitError(
+            f"a tensor of shape {Shape(shape)} needs {size / 1e9:,.0f} GB, more than this process can have"
+        )
 
 
 def failure(node: Node, values: Sequence[Any], error: Exception) -> GraphError:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdef import dtypes
+from graphdef import dtypes, limits
 from graphdef.dtypes import DType
 from graphdef.errors import InvalidArgumentError
 from graphdef.shapes import UNKNOWN, Dim, Shape
@@ -109,6 +109,7 @@ class Fact:
 
     def ints(self) -> list[int | None] | None:
         """The elements of an integer tensor in a flat list, None where one is unknown. None if their number is."""
+        limits.require_within(self.shape.num_elements or 0, limits.PORTS, "it lists {} sizes or axes")
         array = self.elements() if self.value is None else self.value
         return None if array is None else [None if isinstance(e, UnknownInt) else int(e) for e in array.flat]
 

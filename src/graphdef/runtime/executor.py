@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+from graphdef import limits
 from graphdef.errors import InvalidArgumentError, LimitError, UnsupportedError, listed, located, printable, quoted
 from graphdef.ir import kinds
 from graphdef.ir.effects import Effect, Effects
@@ -24,7 +25,6 @@ from graphdef.tensors import Array
 
 T = TypeVar("T")
 
-MAX_CALL_DEPTH = 64
 _RUN_FUNCTIONS = kinds.CALL | kinds.IF | kinds.CASE | kinds.WHILE
 
 
@@ -111,8 +111,8 @@ class Executor:
     def call(self, function: Function, arguments: Sequence[Any]) -> list[Any]:
         run = CURRENT_RUN.get()
         run.check_time()
-        if run.depth >= MAX_CALL_DEPTH:
-            raise LimitError(f"calls are nested more than {MAX_CALL_DEPTH} deep")
+        if run.depth >= limits.FUNCTION_DEPTH:
+            raise LimitError(f"calls are nested more than {limits.FUNCTION_DEPTH} deep")
         plan = self._function_plans.get(function)
         if plan is None:
             with self.lock:

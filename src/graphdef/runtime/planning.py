@@ -90,6 +90,7 @@ class _Planner:
         self.frames = frames.map_frames(order, given=given)
         for node, message in self.frames.conflicts:
             raise InvalidArgumentError(f"{node}: {message}")
+        frames.check_nesting(self.frames)
         self.members: dict[Frame | None, list[Node]] = {None: [], **{frame: [] for frame in self.frames.frames}}
         self._children: dict[Frame | None, list[Frame]] = {}
         for frame in self.frames.frames:
@@ -153,8 +154,6 @@ class _Planner:
             ) from None
 
     def _loop(self, frame: Frame) -> Loop:
-        if len(ancestry := list(_ancestry(frame))) > 64:
-            raise UnsupportedError(f"Loops are nested {len(ancestry)} deep at {quoted(frame.name)}; the limit is 64")
         nodes = self.members[frame]
         enters = [step for node in nodes if node.op in kinds.ENTER and (step := self._step(node))]
         loop = Loop(enters)
@@ -190,12 +189,6 @@ class _Planner:
             guards = (edge for edge in node.in_edges if edge.src in self._may_be_dead and not self._is_given(edge))
             step.guards = [self.read_slot(edge.src, edge.src_output) for edge in guards]
         return step
-
-
-def _ancestry(frame: Frame | None) -> Iterable[Frame]:
-    while frame:
-        yield frame
-        frame = frame.parent
 
 
 def _free_after_last_use(steps: list[Step | Loop], kept: set[int]) -> None:

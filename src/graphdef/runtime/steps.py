@@ -20,6 +20,10 @@ DEAD: Any = type("Dead", (), {"__repr__": lambda self: "DEAD"})()
 """What the branch of a Switch that is not taken carries."""
 
 
+class TimeLimitError(LimitError):
+    pass
+
+
 @dataclass
 class Run:
     """What one call of `run` shares with the functions and loops inside it."""
@@ -33,7 +37,7 @@ class Run:
 
     def check_time(self) -> None:
         if self.time_limit is not None and time.monotonic() - self.started > self.time_limit:
-            raise LimitError(f"the time limit of {self.time_limit:g} s has passed; a loop may be endless")
+            raise TimeLimitError(f"the time limit of {self.time_limit:g} s has passed; a loop may be endless")
 
 
 CURRENT_RUN = ContextVar[Run]("run")

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from graphdef import dtypes
+from graphdef import dtypes, limits
 from graphdef.dtypes import DType
 from graphdef.errors import quoted
 from graphdef.proto import AttrValue, Message, OpDef
 from graphdef.schema import attributes
 
-MAX_PORTS = 1 << 20
 _MAX_CACHED = 4096
 
 
@@ -119,9 +118,9 @@ class OpSchema:
             elif name in given and (violation := attributes.violation(declared, value)):
                 errors.append(f"attribute {quoted(name)} {violation}")
         for name in dict.fromkeys(arg.number_attr for arg in (*self.inputs, *self.outputs)):
-            if name in values and values[name].i > MAX_PORTS:
+            if name in values and values[name].i > limits.PORTS:
                 errors.append(
-                    f"attribute {quoted(name)} asks for {values[name].i:,} tensors; the limit is {MAX_PORTS:,}"
+                    f"attribute {quoted(name)} asks for {values[name].i:,} tensors; the limit is {limits.PORTS:,}"
                 )
         unknown = sorted(name for name in given if name not in self.attrs and not name.startswith("_"))
         sides = _side(self.inputs, values), _side(self.outputs, values)
@@ -156,4 +155,4 @@ def _arg_types(arg: Arg, values: Mapping[str, AttrValue]) -> list[DType] | None:
     if not arg.number_attr:
         return [dtype]
     count = values.get(arg.number_attr)
-    return [dtype] * count.i if count is not None and count.HasField("i") and 0 <= count.i <= MAX_PORTS else None
+    return [dtype] * count.i if count is not None and count.HasField("i") and 0 <= count.i <= limits.PORTS else None

@@ -68,6 +68,11 @@ def to_numpy(proto: TensorProto) -> Array:
     return values
 
 
+def is_stored_in_full(proto: TensorProto) -> bool:
+    count = math.prod(dim.size for dim in proto.tensor_shape.dim)
+    return bool(proto.tensor_content) or len(getattr(proto, _value_field(dtypes.from_enum(proto.dtype)))) >= count
+
+
 def from_numpy(array: Array, dtype: DType | None = None, *, into: TensorProto | None = None) -> TensorProto:
     """A TensorProto with the same bits. `dtype` can say, for instance, that an int8 array is qint8.
 
