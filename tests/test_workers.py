@@ -58,7 +58,7 @@ def test_a_pool_spreads_a_batch_job(tmp_path):
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         results = list(pool.map(session.run_signature, batches))
         assert [(r["y"].tolist(), r["ids"].tolist()) for r in results] == [([[i + 1, 3]], [2]) for i in range(4)]
-        assert pool.submit(on_onnx_runtime.run_signature, {"x": [[1, 1]]}).result()["y"].tolist() == [[2, 3]]
+        assert pool.submit(on_onnx_runtime.run_signature, batches[1]).result()["y"].tolist() == [[2, 3]]
         gd.assert_equal_graphs(pool.submit(gd.freeze, model).result(), gd.freeze(model))
         assert pool.submit(methodcaller("to_bytes"), model.graph).result() == model.graph.to_bytes()
         with pytest.raises(gd.NotFoundError, match="no node named 'nothing'"):

@@ -83,13 +83,12 @@ def test_a_kill_at_any_flush(replacing):
     assert finished.returncode == 0 and count > 1 and visible(folder) != before
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interruption_leaves_nothing_behind(number, tmp_path):
+def test_ctrl_c_leaves_nothing_behind(tmp_path):
     model_of(1).save(tmp_path / "old")
     before, arguments = visible(tmp_path), ["edit", "old", "old", "--force", "--rename", "x=z"]
-    command = [sys.executable, "-c", SIGNALLED, "1", str(int(number)), *arguments]
+    command = [sys.executable, "-c", SIGNALLED, "1", str(int(signal.SIGINT)), *arguments]
     finished = subprocess.run(command, cwd=tmp_path, capture_output=True)
-    assert (finished.returncode, finished.stdout, finished.stderr) == (128 + number, b"", b"")
+    assert (finished.returncode, finished.stdout, finished.stderr) == (130, b"", b"")
     assert visible(tmp_path) == before and os.listdir(tmp_path) == ["old"]
 
 

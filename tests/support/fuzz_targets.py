@@ -13,7 +13,7 @@ from unittest import mock
 
 import cramjam
 import numpy as np
-from google.protobuf import text_format
+from google.protobuf import json_format, text_format
 
 import graphdef as gd
 from graphdef import proto, tensors
@@ -267,7 +267,8 @@ def parse_examples(data):
 
 def example_seeds():
     features = {"f": {"float_list": {"value": [1, 2]}}, "i": {"int64_list": {"value": [-1, 2, 3, 4]}}}
-    example = encode(proto.Example(features={"feature": features | {"s": {"bytes_list": {"value": [b"a"]}}}}))
+    features["s"] = {"bytes_list": {"value": ["YQ=="]}}
+    example = encode(json_format.ParseDict({"features": {"feature": features}}, proto.Example()))
     return [
         joined(b"\0", b"\0\1", b"\2", b"\2", b"f", b"i", example, b""),
         joined(b"\1", b"\1\2", b"\0\2", b"", b"i", b"s", example, example),

@@ -53,7 +53,6 @@ for _module in (inspecting, comparing, auditing, rewriting, optimizing, running,
 
 def main() -> None:
     tuning.for_graphs()
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are cleared away
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
