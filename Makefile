@@ -22,7 +22,8 @@ lint: $(INSTALLED)
 oldest: $(OLDEST_INSTALLED)
 	.venv-oldest/bin/python -m compileall -q src .venv-oldest/lib
 	.venv-oldest/bin/python examples/demo.py build/oldest
-	.venv-oldest/bin/python -m pytest -q tests/test_limits.py tests/test_fuzzing.py tests/ir/test_random_edits.py
+	.venv-oldest/bin/python -m pytest -q tests/test_limits.py tests/test_fuzzing.py tests/ir/test_random_edits.py \
+		-k "not (it_works and onnx)" # that ONNX Runtime takes exponential time over nested Ifs
 
 demo: $(DEMO_INSTALLED)
 	.venv-demo/bin/python -m compileall -q src

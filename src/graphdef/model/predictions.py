@@ -1,6 +1,6 @@
 """Guessing where the model ends, and the loss begins, in a graph that was saved for training.
 
-A label is an input that reaches no layer. A prediction comes from a layer, and is the last value before a label joins.
+A label is an array that reaches no layer. A prediction comes from a layer, and is the last value before a label joins.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import re
 from graphdef.ir import kinds
 from graphdef.ir.frames import FrameMap
 from graphdef.ir.node import Node
+from graphdef.ir.placeholders import declared_shape
 
 SIZE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 _LAYER_OP = re.compile(r"(Batch)?MatMul(V\d)?|Conv\dD(BackpropInput)?|DepthwiseConv2dNative|Einsum|\w*(LSTM|GRU)\w*")
@@ -29,7 +30,7 @@ def find_predictions(working: list[Node], inputs: list[Node], in_loops: FrameMap
         return set(graph.descendants(start, follow=lambda e: not e.is_control and e.dst.op not in SIZE_OPS)) & members
 
     results = computed_from(layers)
-    in_loss = computed_from([node for node in inputs if node not in before_layers and node.op in kinds.PLACEHOLDER])
+    in_loss = computed_from([node for node in inputs if node not in before_layers and not _is_setting(node)])
     if in_loss.isdisjoint(results):
         return []
     results -= in_loss
@@ -40,3 +41,8 @@ def find_predictions(working: list[Node], inputs: list[Node], in_loops: FrameMap
     unread = [node for node in last if not any(edge.dst in results for edge in node.out_edges)]
     meeting_labels = [node for node in unread if any(edge.dst in in_loss for edge in node.out_edges)]
     return [*finals, *(node for node in meeting_labels if node not in after_finals)]
+
+
+def _is_setting(node: Node) -> bool:
+    """A flag, a rate or the like, which may well come after the last layer."""
+    return node.op not in kinds.PLACEHOLDER or node.output().dtype.is_bool or declared_shape(node).rank == 0
