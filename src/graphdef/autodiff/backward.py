@@ -10,7 +10,7 @@ from graphdef import dtypes
 from graphdef.autodiff import branches, functional
 from graphdef.autodiff.context import Context
 from graphdef.autodiff.reach import reached_from
-from graphdef.errors import UnsupportedError, listed, located, printable
+from graphdef.errors import GraphError, InvalidArgumentError, UnsupportedError, listed, located, printable
 from graphdef.inference.engine import Facts, Inferrer
 from graphdef.ir import kinds
 from graphdef.ir.function import is_call
@@ -73,7 +73,12 @@ class Differentiation:
         if rule is None or node.schema is None:
             self.missing.setdefault(node.op, []).append(node.name)
             return [ctx.stand_in(tensor) for tensor in node.inputs]
-        results = _call_rule(rule, ctx)
+        try:
+            results = _call_rule(rule, ctx)
+        except GraphError:
+            raise
+        except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+            raise InvalidArgumentError(f"its inputs and attributes do not fit: {error}") from error
         for slot, (tensor, grad) in enumerate(zip(node.inputs, results)):
             if ctx.wanted[slot] and grad is not None and tensor.dtype is not dtypes.resource:
                 ctx.check(grad, tensor)

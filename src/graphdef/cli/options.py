@@ -96,9 +96,9 @@ def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2))
 
 
-def print_written(dest: str, as_json: bool) -> None:
+def print_written(dest: str, as_json: bool, **more: Any) -> None:
     if as_json:
-        print_json({"path": dest})
+        print_json({"path": dest, **more})
     else:
         click.echo(f"wrote {printable(dest)}")
 

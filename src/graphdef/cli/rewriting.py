@@ -15,6 +15,7 @@ from graphdef.model.loading import load
 from graphdef.model.model import Model
 from graphdef.model.saving import format_of
 
+_ONNX_FLAGS = {"opset": None, "inputs_as_nchw": None, "input_shapes": {}, "bind": (), "feeds": (), "verify": True}
 _SIGNATURE_EDITS = ("rename_signature", "rename_key", "add_signature")
 
 
@@ -37,25 +38,19 @@ def write_computation(model: Model, dest: str, force: bool, as_json: bool, **mor
         click.echo(format_written(report))
 
 
-_ONNX_FLAGS = ("opset", "inputs_as_nchw", "input_shapes", "bind", "feeds")
-
-
-def _write_onnx(model: Model, dest: str, force: bool, as_json: bool, flags: dict[str, Any]) -> None:
+def _write_onnx(model: Model, dest: str, force: bool, as_json: bool, **flags: Any) -> None:
     tuning.for_weights()
-    if works_ahead := forking.can_fork():
+    if can_fork := forking.can_fork():
         forking.leave_a_core_free()
     from graphdef.onnx.conversion import Conversion
     from graphdef.reports.optimized import describe_verdict, format_verdict
 
     flags |= {name: read_feeds(flags[name]) for name in ("bind", "feeds") if name in flags}
-    exported, verdict = Conversion(model, **flags, ahead=forking.in_child if works_ahead else None).write(dest, force)
-    if as_json:
-        inputs = {port.name: port.name for port in exported.skeleton.graph.input}
-        options.print_json(
-            {"path": dest, "inputs": inputs, "outputs": exported.output_names} | describe_verdict(verdict)
-        )
-    else:
-        click.echo(f"{format_verdict(verdict)}\nwrote {printable(dest)}")
+    exported, verdict = Conversion(model, **flags, ahead=forking.in_child if can_fork else None).write(dest, force)
+    if not as_json:
+        click.echo(format_verdict(verdict))
+    inputs = {port.name: port.name for port in exported.skeleton.graph.input}
+    options.print_written(dest, as_json, inputs=inputs, outputs=exported.output_names, **describe_verdict(verdict))
 
 
 @click.command()
@@ -79,15 +74,12 @@ def convert(
     """
     from graphdef.passes.convert import convert
 
-    verify = choice.pop("verify")
-    for_onnx = {name: value for name in _ONNX_FLAGS if (value := choice.pop(name))} | (
-        {} if verify else {"verify": False}
-    )
+    for_onnx = {name: value for name, unset in _ONNX_FLAGS.items() if (value := choice.pop(name)) != unset}
     if for_onnx and format_of(dest) != "onnx":
         raise click.UsageError("Some of these options are only for a DEST that ends in .onnx.")
     model = open_for(src, dest, force, tags, checkpoint)
     if format_of(dest) == "onnx":
-        _write_onnx(model, dest, force, as_json, choice | for_onnx)
+        _write_onnx(model, dest, force, as_json, **choice, **for_onnx)
         return
     convert(model.copy_of_tag_set() if tags else model, dest, **choice).save(dest, overwrite=force, text=text)
     options.print_written(dest, as_json)

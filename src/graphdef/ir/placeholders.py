@@ -1,4 +1,4 @@
-"""Placeholders, whose `shape` attribute changed its meaning over time."""
+"""The shapes that a file states: those of placeholders, whose meaning changed over time, and those it has recorded."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from graphdef.dtypes import DType
+from graphdef.ir.attr_checks import OUTPUT_SHAPES
 from graphdef.ir.output import Output
 from graphdef.shapes import SCALAR, UNKNOWN, Dim, Shape
 
@@ -27,6 +28,13 @@ def declared_shape(node: Node) -> Shape:
     if shape == SCALAR and (node.op == "Variable" or (is_old and node.op == "Placeholder")):
         return UNKNOWN
     return shape
+
+
+def recorded_shape(tensor: Output) -> Shape:
+    """What its node's `_output_shapes` says, if that is a list of shapes."""
+    recorded = tensor.node.attrs.get(OUTPUT_SHAPES)
+    shape = recorded[tensor.index] if isinstance(recorded, list) and tensor.index < len(recorded) else None
+    return shape if isinstance(shape, Shape) else UNKNOWN
 
 
 def add_placeholder(graph: Graph, name: str, dtype: DType, shape: Shape) -> Node:

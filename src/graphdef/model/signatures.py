@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from graphdef.errors import InvalidArgumentError, MissingKeyError, listed, located, quoted
 from graphdef.ir import kinds
 from graphdef.ir.output import Output
-from graphdef.ir.placeholders import declared_shape
+from graphdef.ir.placeholders import declared_shape, recorded_shape
 from graphdef.proto import SignatureDef, TensorInfo, binary
 from graphdef.shapes import UNKNOWN, Shape
 
@@ -40,9 +40,7 @@ def known_shape(tensor: Output) -> Shape:
     node = tensor.node
     if node.op in kinds.PLACEHOLDER or node.op == "PlaceholderWithDefault":
         return declared_shape(node)
-    recorded = node.attrs.get("_output_shapes")
-    shape = recorded[tensor.index] if isinstance(recorded, list) and tensor.index < len(recorded) else None
-    return shape if isinstance(shape, Shape) else UNKNOWN
+    return recorded_shape(tensor)
 
 
 def tensor_info(tensor: Output) -> TensorInfo:

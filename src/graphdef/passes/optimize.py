@@ -12,7 +12,7 @@ from graphdef.ir import kinds
 from graphdef.ir.attr_checks import OUTPUT_SHAPES
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import parse_input
-from graphdef.ir.placeholders import declared_shape
+from graphdef.ir.placeholders import declared_shape, recorded_shape
 from graphdef.ir.problems import refuse_errors
 from graphdef.ir.validation import file_problems, node_problems
 from graphdef.model.model import Model, as_model
@@ -26,6 +26,7 @@ from graphdef.passes.metering import Meter, OptimizeReport
 from graphdef.passes.pipeline import Pass
 from graphdef.passes.verification import Baseline
 from graphdef.rewrite.workspace import Workspace
+from graphdef.shapes import UNKNOWN
 
 
 def optimize(
@@ -169,7 +170,7 @@ def _drop_recorded_shapes(graph: Graph) -> None:
     for body in (graph, *Workspace(graph).bodies()):
         for node in body.op_nodes():
             if OUTPUT_SHAPES in node.attrs.stored and node.op != kinds.ARGUMENT:
-                recorded = node.attrs[OUTPUT_SHAPES] if node.op in kinds.PLACEHOLDER else None
-                if recorded and declared_shape(node).is_compatible_with(recorded[0]):
-                    node.attrs["shape"] = declared_shape(node).merge(recorded[0])
+                recorded = recorded_shape(node.output()) if node.op in kinds.PLACEHOLDER else UNKNOWN
+                if recorded.rank is not None and declared_shape(node).is_compatible_with(recorded):
+                    node.attrs["shape"] = declared_shape(node).merge(recorded)
                 del node.attrs[OUTPUT_SHAPES]
