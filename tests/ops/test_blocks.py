@@ -1,12 +1,18 @@
 import numpy as np
-import pytest
-import tensorflow as tf
 
 import graphdef as gd
 
 from support import reference
-from support.onnx_cases import exports_of
-from support.op_cases import VIEWS, add_case, assert_close, case, check_case, each, floats, ints, new_graph
+from support.op_cases import (
+    add_case,
+    assert_close,
+    case,
+    check_case,
+    check_with_constants,
+    each,
+    floats,
+    ints,
+)
 
 CASES = [
     case("SpaceToBatch", floats(1, 3, 4, 2), [[0, 1], [2, 0]], block_size=2),
@@ -48,21 +54,4 @@ def test_against_tensorflow(case):
 
 @each(CONSTANT_CASES)
 def test_with_constant_inputs(case):
-    graph = gd.Graph()
-    y = add_case(graph, case, "constants")[0].output()
-    if case.fails:
-        with pytest.raises((ValueError, tf.errors.OpError)):
-            reference.run(graph, y.name)
-        with pytest.raises(gd.GraphError):
-            gd.Session(graph).run(y.name)
-        return
-    wanted = reference.run(graph, y.name)
-    assert_close(gd.Session(graph).run(y.name), wanted)
-    exports = list(exports_of(case, new_graph, add_case))
-    assert exports
-    for results in exports:
-        assert_close(results[0], wanted)
-    partial = {view: add_case(graph, case, view, f"view{index}")[0].output() for index, view in enumerate(VIEWS)}
-    shapes = gd.infer_shapes(graph)
-    assert shapes[partial["constants"]] == wanted.shape
-    assert all(shapes[tensor].is_compatible_with(wanted.shape) for tensor in partial.values())
+    check_with_constants(case)

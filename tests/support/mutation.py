@@ -62,8 +62,16 @@ def _damage(owner, field, peers, choose):
         value[index] = _changed(value[index := choose.randrange(len(value))], other, choose)
 
 
+def _damage_bytes(file, choose):
+    data = bytearray(file.read_bytes())
+    for _ in range(choose.randint(1, 3)):
+        start = choose.randint(0, len(data))
+        data[start : start + choose.choice([1, 1, 1, 8, len(data)])] = choose.randbytes(choose.choice([0, 1, 1, 1]))
+    file.write_bytes(data)
+
+
 def damaged_copy(model, folder, choose):
-    """A copy of a model file or folder, with a few fields of its message changed."""
+    """A copy of a model file or folder, with a few fields of its message, or a few bytes of any file, changed."""
     if model.is_dir():
         file = saved_model.message_file(copy := shutil.copytree(model, folder / "model", copy_function=shutil.copyfile))
     else:
@@ -71,6 +79,9 @@ def damaged_copy(model, folder, choose):
             if companion.is_file():
                 shutil.copyfile(companion, folder / companion.name)
         file = copy = folder / model.name
+    if choose.random() < 0.2:
+        _damage_bytes(choose.choice(sorted(path for path in folder.rglob("*") if path.is_file())), choose)
+        return copy
     message = detect.parse_model(file.read_bytes())[0]
     for _ in range(choose.choice([1, 2, 4, 8])):
         owners = {}

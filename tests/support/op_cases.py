@@ -162,6 +162,28 @@ def check_case(case):
         _check_gradient(case, {index: results[index] for index in defined})
 
 
+def check_with_constants(case):
+    """For a case that TensorFlow takes only if its parameters are constants."""
+    graph = gd.Graph()
+    y = add_case(graph, case, "constants")[0].output()
+    if case.fails:
+        with pytest.raises((ValueError, tf.errors.OpError)):
+            reference.run(graph, y.name)
+        with pytest.raises(gd.GraphError):
+            gd.Session(graph).run(y.name)
+        return
+    wanted = reference.run(graph, y.name)
+    assert_close(gd.Session(graph).run(y.name), wanted)
+    exports = list(exports_of(case, new_graph, add_case))
+    assert exports
+    for results in exports:
+        assert_close(results[0], wanted)
+    partial = {view: add_case(graph, case, view, f"view{index}")[0].output() for index, view in enumerate(VIEWS)}
+    shapes = gd.infer_shapes(graph)
+    assert shapes[partial["constants"]] == wanted.shape
+    assert all(shapes[tensor].is_compatible_with(wanted.shape) for tensor in partial.values())
+
+
 def has_gradient_check(case):
     rule = GRADIENTS.find(case.op)
     data = [array for array, dtype in case.arrays if dtype.is_floating or dtype.is_complex]
@@ -198,7 +220,8 @@ def _check_gradient(case, results):
             if want is not None:
                 assert_close(np.zeros_like(want) if value is None else value, want, 10 * (case.tolerance or 1e-5))
 
-    if case.smooth and case.op not in _CONFIRMED:
+    goes_further = any(want is None and value is not None and value.any() for value, want in zip(got[0], wanted))
+    if goes_further or (case.smooth and case.op not in _CONFIRMED):
         y, sources = plain.tensor(ys[0].name), [plain.tensor(x.name) for x, grad in zip(xs, ours[0]) if grad]
         inputs = [tensor for tensor in y.node.inputs if tensor.node.op == "Placeholder"]
         call = plain.add_op(gd.make_function(plain, "wrapper", inputs, [y]).name, inputs)

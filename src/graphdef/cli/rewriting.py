@@ -15,7 +15,14 @@ from graphdef.model.loading import load
 from graphdef.model.model import Model
 from graphdef.model.saving import format_of
 
-_ONNX_FLAGS = {"opset": None, "inputs_as_nchw": None, "input_shapes": {}, "bind": (), "feeds": (), "verify": True}
+_ONNX_FLAGS: dict[str, object] = {
+    "opset": None,
+    "inputs_as_nchw": None,
+    "input_shapes": {},
+    "bind": (),
+    "feeds": (),
+    "verify": True,
+}
 _SIGNATURE_EDITS = ("rename_signature", "rename_key", "add_signature")
 
 
