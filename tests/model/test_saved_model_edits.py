@@ -252,3 +252,16 @@ def test_weights_go_out_to_an_npz_file_and_back(source, out, tmp_path):
 def test_inner_names_are_shown_and_suggested(source, out):
     assert "\nproduct = MatMul(" in cli.succeed("show", source, "--signature", "serving_default").stdout
     assert gd.freeze(gd.load(source)).signatures["serving_default"].outputs.shape("y") == [None, 2]
+
+
+def test_nodes_can_be_swapped_however_they_are_spelled_but_not_renamed_twice(source, out):
+    edited(
+        source,
+        out,
+        "--rename",
+        "serving_default_x:0=serving_default_words",
+        "--rename",
+        "serving_default_words=serving_default_x",
+    )
+    assert gd.load(out).signatures["serving_default"].inputs["x"].name == "serving_default_words:0"
+    assert cli.invoke("edit", source, out, "--force", "--rename-key", "x=a", "--rename-key", "x=b").exit_code == 2

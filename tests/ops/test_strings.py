@@ -67,6 +67,9 @@ CASES = [
     *(case("RegexReplace", TEXTS, b"(a)|(b)", rb"\2\\\1", replace_global=g) for g in (True, False)),
     case("RegexFullMatch", GRID, b"[a-e]+"),
     *(case("StaticRegexReplace", TEXTS, pattern=p, rewrite="-") for p in (r"\p{Greek}", r"\C", "(a*)*")),
+    case(
+        "StaticRegexReplace", b"\xe0\x80\x80a\xf4\x90\x80\x80\xed\xa0\x80\xf0\x9f\x98\x80\xc3", pattern="", rewrite="-"
+    ),
     case("StaticRegexFullMatch", b"a" * 80 + b"b", pattern="(a+)+"),
     *(
         case("RegexFullMatch", GRID, p, fails=True)

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -6,7 +7,7 @@ from click.testing import CliRunner
 import graphdef as gd
 from graphdef.cli.app import cli
 
-from support import reference
+from support import loaders, reference
 from support.op_cases import floats
 from support.tf1 import built, placeholder
 
@@ -105,3 +106,63 @@ def test_every_signature_with_the_key_is_resized():
     for signature, want in ((None, [[4], [4]]), ("b", [[1], [4]])):
         resized = gd.edit(model, input_shapes={"x": [4]}, signature=signature).graph
         assert [resized[name].attrs["shape"] for name in "ab"] == want
+
+
+def time_major(batch, ending):
+    rows = tf.reshape(tf.transpose(placeholder("x", [batch, 3, 4]), [1, 0, 2]), [-1, 4]) @ floats(4, 5)
+    steps = tf.reshape(rows, [3, batch, 5])
+    return steps[-1] if ending == "last" else tf.reshape(tf.transpose(steps, [1, 0, 2]), [-1, 5])
+
+
+@pytest.mark.parametrize("new", [4, None])
+@pytest.mark.parametrize("old", [1, 2, 3])
+@pytest.mark.parametrize("ending", ["last", "rows"])
+def test_the_batch_is_found_again_where_it_was_joined_to_an_outer_axis(ending, old, new):
+    resized = gd.edit(built(lambda: time_major(old, ending)), input_shapes={"x": [new, 3, 4]}).graph
+    got, want = (
+        reference.run(g, "y:0", {"x:0": floats(4, 3, 4)}) for g in (resized, built(lambda: time_major(4, ending)))
+    )
+    np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+def test_height_and_width_are_found_again_after_they_were_joined():
+    def build(batch, height, width):
+        pixels = tf.reshape(placeholder("x", [batch, height, width, 2]), [batch, height * width, 2])
+        return tf.reshape(tf.nn.softmax(pixels, 1), [batch, height // 2, 2, width, 2])
+
+    resized = gd.edit(built(lambda: build(1, 4, 4)), input_shapes={"x": [3, 6, 10, 2]}).graph
+    got, want = (
+        reference.run(g, "y:0", {"x:0": floats(3, 6, 10, 2)}) for g in (resized, built(lambda: build(3, 6, 10)))
+    )
+    np.testing.assert_array_equal(got, want)
+
+
+def test_a_joined_axis_that_has_grown_since_is_not_guessed_at():
+    def build():
+        rows = tf.reshape(tf.transpose(placeholder("x", [2, 3, 4]), [1, 0, 2]), [6, 4])
+        return tf.reshape(tf.concat([rows, rows], 0), [6, 2, -1], name="unsure")
+
+    with pytest.raises(gd.InvalidArgumentError, match=r"'unsure'.*cannot be told where"):
+        gd.edit(built(build), input_shapes={"x": [4, 3, 4]})
+
+
+def test_a_constant_follows_the_input_that_it_meets():
+    graph = built(lambda: [placeholder(name, [2, 3]) + tf.ones([2, 3]) for name in "ab"])
+    resized = gd.edit(graph, input_shapes={"a": [None, 3], "b": [None, 3]}).graph
+    assert reference.run(resized, "y_1:0", {"b:0": floats(1, 3)}).shape == (1, 3)
+
+
+@pytest.mark.parametrize("new", [4, None])
+@pytest.mark.filterwarnings("error::graphdef.GraphWarning")
+def test_a_keras_lstm_that_was_exported_at_a_fixed_batch(new, tmp_path):
+    layers = [
+        keras.Input([5, 4], batch_size=2, name="x"),
+        keras.layers.LSTM(3, return_sequences=True),
+        keras.layers.GRU(3),
+    ]
+    network, x = keras.Sequential(layers), floats(4, 5, 4)
+    network.export(tmp_path / "old", input_signature=[tf.TensorSpec([2, 5, 4], name="x")], verbose=False)
+    gd.edit(gd.load(tmp_path / "old"), input_shapes={"x": [new, 5, 4]}).save(tmp_path / "new")
+    for run in (loaders.run_in_session, loaders.run_as_object):
+        want = np.concatenate([network(x[:2]), network(x[2:])])
+        np.testing.assert_allclose(run(tmp_path / "new", {"x": x})["output_0"], want, atol=1e-5)

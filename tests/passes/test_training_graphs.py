@@ -64,3 +64,11 @@ def test_a_dropout_that_keeps_everything_goes_without_being_asked(keep, draws, b
     assert len(graph.select(op="RandomUniform")) == draws
     if not draws:
         np.testing.assert_array_equal(reference.run(graph, "y:0", {"x:0": floats(2, 3)}), floats(2, 3))
+
+
+def test_a_dropout_that_keeps_everything_but_broadcasts_stays():
+    def build():
+        x, keep = placeholder("x", [None]), tf.constant([[1.0]])
+        return x / keep * tf.floor(keep + tf.random.uniform(tf.shape(x)))
+
+    assert reference.run(gd.optimize(built(build), exact=True).graph, "y:0", {"x:0": [2, 3]}).tolist() == [[2, 3]]

@@ -38,6 +38,17 @@ def pairs(flag: str, metavar: str, help: str) -> Callable[[F], F]:
     return click.option(flag, metavar=metavar, multiple=True, callback=_split_pairs, help=help)
 
 
+def _as_renaming(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    renamed = dict(_split_pairs(context, parameter, values))
+    if len(renamed) < len(values):
+        raise click.BadParameter("A name can be given only one new name.")
+    return renamed
+
+
+def renaming(flag: str, help: str) -> Callable[[F], F]:
+    return click.option(flag, metavar="OLD=NEW", multiple=True, callback=_as_renaming, help=help)
+
+
 def _parse_shapes(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, Shape]:
     shapes = {}
     for value in values:

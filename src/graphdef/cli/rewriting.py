@@ -125,9 +125,9 @@ def freeze(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json
 
 @click.command()
 @options.source_and_destination
-@options.pairs("--rename", "OLD=NEW", "Rename a node or tensor.")
-@options.pairs("--rename-signature", "OLD=NEW", "Rename a signature.")
-@options.pairs("--rename-key", "OLD=NEW", "Rename a key, in --signature or in every signature that has it.")
+@options.renaming("--rename", "Rename a node or tensor.")
+@options.renaming("--rename-signature", "Rename a signature.")
+@options.renaming("--rename-key", "Rename a key, in --signature or in every signature that has it.")
 @click.option("--add-signature", metavar="NAME", help="Add a signature of --inputs and --outputs, each KEY=TENSOR.")
 @options.name_list("--drop-signature", "NAME", "Remove a signature.")
 @options.input_shapes
@@ -147,7 +147,6 @@ def edit(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json: 
         raise click.UsageError("--inputs and --outputs go with --add-signature.")
     if format_of(dest) in ("graphdef", "weights") and any(flags[name] for name in _SIGNATURE_EDITS):
         raise InvalidArgumentError(f"{printable(dest)} can hold no signature; write a SavedModel or a .meta file")
-    flags |= {name: dict(flags[name]) for name in ("rename", "rename_signature", "rename_key")}
     flags["set_weights"] = read_feeds(flags["set_weights"])
     flags["set_device"] = {
         pattern or "*": device for pattern, _, device in (text.rpartition("=") for text in flags["set_device"])

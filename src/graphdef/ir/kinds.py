@@ -18,3 +18,4 @@ WHILE = frozenset({"While", "StatelessWhile"})
 
 ARGUMENT = "_Arg"
 RESULT = "_Retval"
+SIZE = frozenset({"Shape", "ShapeN", "Size", "Rank"})

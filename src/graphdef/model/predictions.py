@@ -12,7 +12,6 @@ from graphdef.ir.frames import FrameMap
 from graphdef.ir.node import Node
 from graphdef.ir.placeholders import declared_shape
 
-SIZE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 _LAYER_OP = re.compile(r"(Batch)?MatMul(V\d)?|Conv\dD(BackpropInput)?|DepthwiseConv2dNative|Einsum|\w*(LSTM|GRU)\w*")
 _FINAL_OPS = frozenset({"Softmax", "Sigmoid", "ArgMax"})
 
@@ -27,7 +26,7 @@ def find_predictions(working: list[Node], inputs: list[Node], in_loops: FrameMap
     before_layers = set(graph.ancestors(layers))
 
     def computed_from(start: list[Node]) -> set[Node]:
-        return set(graph.descendants(start, follow=lambda e: not e.is_control and e.dst.op not in SIZE_OPS)) & members
+        return set(graph.descendants(start, follow=lambda e: not e.is_control and e.dst.op not in kinds.SIZE)) & members
 
     results = computed_from(layers)
     in_loss = computed_from([node for node in inputs if node not in before_layers and not _is_setting(node)])

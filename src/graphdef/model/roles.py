@@ -11,7 +11,7 @@ from graphdef.ir.function import called_by
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
-from graphdef.model.predictions import SIZE_OPS, find_predictions
+from graphdef.model.predictions import find_predictions
 
 _SAVER_OP = re.compile(r"(Save|Restore)(V2|Slices?)?|MergeV2Checkpoints")
 # What only these read was computed for their sake.
@@ -124,7 +124,7 @@ def _is_storage(node: Node) -> bool:
 
 
 def _is_size(node: Node) -> bool:
-    return node.op in SIZE_OPS or _producer(node).op in SIZE_OPS or node.op == "IteratorToStringHandle"
+    return node.op in kinds.SIZE or _producer(node).op in kinds.SIZE or node.op == "IteratorToStringHandle"
 
 
 def _is_statistic(node: Node) -> bool:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -93,6 +93,8 @@ class Conversion:
         )
         if verdict.mismatch:
             raise VerificationError(f"The ONNX model does not give the original's results: {verdict.mismatch}")
+        if self.input_shapes and verdict.is_verified:
+            return replace(verdict, reason=verdict.reason or "against the model with its new input shapes")
         return verdict
 
     def write(self, path: files.StrPath, overwrite: bool = True) -> tuple[Exported, Verdict]:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from graphdef.errors import InvalidArgumentError, printable, quoted
 from graphdef.ops._text import decoded
-
-_CHARACTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}|.?", re.DOTALL)
 
 
 @lru_cache(maxsize=256)
@@ -40,7 +39,7 @@ def replaced(regex: Any, pieces: list[bytes | int], text: bytes, everywhere: boo
     parts, position, last_end = [], 0, -1
     while position <= len(text) and (match := regex.search(text, position)):
         if match.end() == last_end:
-            skipped = _CHARACTER.findall(text[position : position + 4])[0]
+            skipped = _first_character(text[position : position + 4])
             parts.append(skipped)
             position += len(skipped) or 1
             continue
@@ -50,3 +49,12 @@ def replaced(regex: Any, pieces: list[bytes | int], text: bytes, everywhere: boo
         if not everywhere:
             break
     return b"".join(parts) + text[position:]
+
+
+def _first_character(text: bytes) -> bytes:
+    """Or the first byte, if that starts none. RE2 counts surrogates as characters."""
+    for length in range(2, len(text) + 1) if text[:1] >= b"\x80" else ():
+        with suppress(UnicodeDecodeError):
+            text[:length].decode("utf-8", "surrogatepass")
+            return text[:length]
+    return text[:1]

@@ -44,8 +44,8 @@ def edit(
         raise InvalidArgumentError("Inputs and outputs are for a signature to add; name it too")
     model = as_model(model).copy()
     with model.meta.keeping_results():
-        for old, new in _in_safe_order(rename):
-            _rename_tensor(model, old, new)
+        for old, new in _in_safe_order(dict(_node_names(model, old, new) for old, new in (rename or {}).items())):
+            model.graph.rename(model.graph[old], new)
         for old, new in _in_safe_order(rename_signature):
             model.signatures.rename(old, new)
         for old, new in _in_safe_order(rename_key):
@@ -76,14 +76,14 @@ def _in_safe_order(renaming: Mapping[str, str] | None) -> list[tuple[str, str]]:
     return [*aside.items(), *((aside.get(old, old), new) for old, new in pairs)]
 
 
-def _rename_tensor(model: Model, old: str, new: str) -> None:
-    """Rename the node behind a tensor. Signatures, collections and the saver follow."""
+def _node_names(model: Model, old: str, new: str) -> tuple[str, str]:
+    """A tensor is renamed by renaming its node."""
     (old_node, old_index), (new_node, new_index) = parse_input(old), parse_input(new)
     if new_index != old_index and ":" in new:
         raise InvalidArgumentError(f"Cannot rename {quoted(old)} to {quoted(new)}: a tensor keeps its output index")
     if ":" in old:
         model.graph.tensor(old)
-    model.graph.rename(model.graph[old_node], new_node)
+    return old_node, new_node
 
 
 def _rename_key(model: Model, old: str, new: str, signature: str | None = None) -> None:

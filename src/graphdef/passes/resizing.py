@@ -6,7 +6,6 @@ y = Reshape(x, [1, 784])        ->    y = Reshape(x, [-1, 784])
 
 from __future__ import annotations
 
-import math
 import warnings
 
 from graphdef.errors import GraphWarning, InvalidArgumentError, listed
@@ -19,11 +18,12 @@ from graphdef.ir.node import Node
 from graphdef.ir.placeholders import InputShapes
 from graphdef.model.model import Model
 from graphdef.model.selection import shapes_by_input
-from graphdef.passes.batched_constants import follow_batch
+from graphdef.passes.batched_constants import follow_batch, free_element_shapes, replace_sizes
+from graphdef.passes.regrouping import Joined, regrouped
 from graphdef.rewrite.inlining import inline_within
 from graphdef.rules.facts import Fact
 from graphdef.schema.attributes import encode
-from graphdef.shapes import Dim, Shape
+from graphdef.shapes import Shape
 
 _MAX_ROUNDS = 32
 
@@ -47,15 +47,21 @@ def set_input_shapes(model: Model, input_shapes: InputShapes, signature: str | N
     batches = {t: size for t, shape in inputs.items() if (size := _batch(old.of(t).shape)) and size != _batch(shape)}
     for tensor, shape in inputs.items():
         tensor.node.attrs["shape"] = shape
+    first_new_id = graph.num_node_ids
+    free_element_shapes(graph, graph.ancestors(graph.descendants(batches)), set(batches.values()))
     # An unknown batch size conflicts with nothing, so another one stands in for it.
     trial = {t: Fact([3 * size] + inputs[t][1:], dtype=t.dtype) for t, size in batches.items() if not _batch(inputs[t])}
     for _ in range(_MAX_ROUNDS):  # what follows a conflict has no known shapes, so the next one shows only later
-        affected = graph.topological_order(graph.descendants(inputs))
+        affected = graph.topological_order(graph.descendants([*inputs, *graph._nodes_since(first_new_id)]))
         _follow_in_sizes(affected, old, Inferrer(uses_hints=False).infer(graph))
         tried = Inferrer(uses_hints=False).infer(graph, trial)
         misfits = _misfits(affected, old, tried)
-        followed = [follow_batch(node, tried, size, tensor) for tensor, size in batches.items() for node in misfits]
-        if not any(followed):
+        followed = False
+        for tensor, size in batches.items() if misfits else ():
+            fed = set(graph.descendants(tensor, follow=lambda edge: not edge.is_control))
+            for node in filter(fed.__contains__, misfits):
+                followed |= follow_batch(node, tried, size, tensor)
+        if not followed:
             break
 
     new = Inferrer(uses_hints=False).infer(graph)
@@ -77,60 +83,40 @@ def _batch(shape: Shape) -> int | None:
 
 
 def _follow_in_sizes(affected: list[Node], old: Facts, new: Facts) -> None:
+    joined: dict[Node, frozenset[Joined]] = {}
     for node in affected:
-        if node.op == "Reshape":
-            _follow_in_reshape(node, old, new)
+        joined[node] = frozenset().union(*(joined.get(edge.src, ()) for edge in node.in_edges if not edge.is_control))
+        if node.op in kinds.SIZE:
+            joined[node] = frozenset()
+        elif node.op == "Reshape":
+            joined[node] = _follow_in_reshape(node, old, new, joined[node])
         elif node.op == "Conv2DBackpropInput":
             _follow_in_transposed_convolution(node, old, new)
         new.update(node)
 
 
-def _set_sizes(node: Node, slot: int, sizes: list[int], facts: Facts) -> None:
-    """In a new constant: the old one may be shared."""
-    graph, old = node.graph, node.inputs[slot]
-    constant = graph.constant(sizes, old.dtype, name=graph.unique_name(f"{node.name}/new_shape"))
-    for source in old.node.control_inputs if old.node.op == "Const" else [old.node]:
-        graph.add_control_edge(source, constant.node)
-    graph.update_edge(constant.node, 0, node, slot)
-    facts.update(constant.node)
-
-
-def _follow_in_reshape(node: Node, old: Facts, new: Facts) -> None:
+def _follow_in_reshape(node: Node, old: Facts, new: Facts, joined: frozenset[Joined]) -> frozenset[Joined]:
+    """Takes and gives the joined axes that its input and its result may have."""
     x, target = node.inputs
-    before, after, sizes = old.of(x).shape.dims, new.of(x).shape.dims, old.of(target).known_ints()
-    result = old.of(node.output()).shape.dims
-    if not (before and after and sizes and result) or len(before) != len(after) or sizes != new.of(target).known_ints():
-        return
-    wanted = _regrouped(before, after, result)
-    if wanted is not None and wanted.count(None) <= 1 and wanted != list(result):
-        _set_sizes(node, 1, [-1 if size is None else size for size in wanted], new)
-
-
-def _regrouped(before: tuple[Dim, ...], after: tuple[Dim, ...], result: tuple[Dim, ...]) -> list[Dim] | None:
-    """What a reshape of `before` to `result` means for `after`: it keeps, joins and splits runs of axes."""
-    if None in before[1:] or None in result[1:] or 0 in before or (before[0] is None) != (result[0] is None):
-        return None
-    sources, targets = [size or 1 for size in before], [size or 1 for size in result]
-    wanted: list[Dim] = list(result)
-    i = j = 0
-    while i < len(sources) and j < len(targets):
-        if (i, j) != (0, 0) and (sources[i] == 1) != (targets[j] == 1):  # an axis of 1 that is dropped or added
-            if sources[i] == 1 and after[i] != 1:
-                return None
-            i, j = i + (sources[i] == 1), j + (targets[j] == 1)
-            continue
-        end_i, end_j = i + 1, j + 1
-        while (have := math.prod(sources[i:end_i])) != (need := math.prod(targets[j:end_j])):
-            end_i, end_j = end_i + (have < need), end_j + (have > need)
-            if end_i > len(sources) or end_j > len(targets):
-                return None
-        if after[i:end_i] != before[i:end_i]:  # the outermost axis of the run takes up the change
-            inner, total = math.prod(targets[j + 1 : end_j]), Shape(after[i:end_i]).num_elements
-            if total is not None and total % inner:
-                return None
-            wanted[j] = None if total is None else total // inner
-        i, j = end_i, end_j
-    return wanted if after[i:] == before[i:] else None
+    before, after, result = old.of(x).shape.dims, new.of(x).shape.dims, old.of(node.output()).shape.dims
+    if not (before and after and result) or len(before) != len(after) or before == after or 0 in before:
+        return joined
+    if None in before[1:] or None in result[1:] or (before[0] is None) != (result[0] is None):
+        return joined
+    sizes = old.of(target).known_ints()
+    is_written_down = sizes is not None and sizes == new.of(target).known_ints()
+    free_axis = sizes.index(-1) if sizes and -1 in sizes else None
+    after = after if before[0] else (1, *after[1:])  # a batch size that was unknown is none of the reshape's doing
+    try:
+        wanted, joined = regrouped([n or 1 for n in before], after, [n or 1 for n in result], free_axis, joined)
+    except InvalidArgumentError as error:
+        if is_written_down:
+            raise InvalidArgumentError(f"Cannot change what depends on the old shape: {node}: {error}") from None
+        return joined
+    wanted[0] = wanted[0] if result[0] else None
+    if is_written_down and wanted.count(None) <= 1 and wanted != list(result):
+        new.update(replace_sizes(node, 1, [-1 if size is None else size for size in wanted]))
+    return joined
 
 
 def _follow_in_transposed_convolution(node: Node, old: Facts, new: Facts) -> None:
@@ -139,7 +125,9 @@ def _follow_in_transposed_convolution(node: Node, old: Facts, new: Facts) -> Non
     is_known = before.is_fully_defined and after.is_fully_defined and before.rank == after.rank == len(sizes or ()) == 4
     if is_known and sizes and before != after and sizes == new.of(target).known_ints():
         steps = zip(sizes, node.attrs["strides"], before, after)
-        _set_sizes(node, 0, [size + stride * ((now or 0) - (was or 0)) for size, stride, was, now in steps], new)
+        new.update(
+            replace_sizes(node, 0, [size + stride * ((now or 0) - (was or 0)) for size, stride, was, now in steps])
+        )
 
 
 def _record_again(graph: Graph, affected: list[Node], facts: Facts) -> None:

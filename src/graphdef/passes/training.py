@@ -70,7 +70,9 @@ def idle_dropout(patch: Patch, x: Output, rate: Any = None, keep: Any = None, sc
         return None
     (draw,) = (node for node in patch._matched if "RandomUniform" in node.op)
     sizes = draw.inputs[0].node  # a mask of another shape could broadcast `x`
-    is_like_x = sizes.op == "Shape" and passed_on(sizes.inputs[0]) is passed_on(x)
+    are_scalars = all(patch.shape(tensor).rank == 0 for tensor in (rate, keep, scale) if tensor is not None)
+    are_scalars &= all(patch.shape(node.output()).rank == 0 for node in patch._matched if node.op == "Const")
+    is_like_x = are_scalars and sizes.op == "Shape" and passed_on(sizes.inputs[0]) is passed_on(x)
     keeps_shape = is_like_x or (patch.shape(x).is_fully_defined and patch.shape(x) == patch.shape(patch.node.output()))
     return x if keeps_shape and _number(patch, scale if keep is None else keep) == 1 else None
 
