@@ -51,7 +51,7 @@ def _cost(command, model, tiny):
 
 @benchmark
 def growth(scale):
-    count = fixtures.scaled(300, scale)
+    count = fixtures.scaled(200, scale)
     for shape, words in (("wide", "a wide graph"), ("chain", "a long chain"), ("functions", "many functions")):
         tiny, few, many = (fixtures.grown(shape, size) for size in (2, count, 10 * count))
         times, memories = [], []

@@ -120,6 +120,7 @@ def freeze(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json
     from graphdef.passes.freeze import freeze
 
     choice["bind"] = read_feeds(choice["bind"])
+    tuning.for_weights()
     write_computation(freeze(open_for(src, dest, force, tags, checkpoint), **choice), dest, force, as_json)
 
 
