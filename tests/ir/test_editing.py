@@ -217,3 +217,13 @@ def test_replace_uses_leaves_alone_what_the_new_tensor_comes_from():
     x.replace_uses(scaled := (x - 1) / abs(x))
     assert y.inputs == [scaled] and graph.validate() == []
     assert gd.Session(graph).run(y, {x: 2}) == -0.5
+
+
+def test_a_node_that_is_moved_into_a_loop_gets_its_constants_there():
+    graph = gd.Graph()
+    x = graph.add_op("Placeholder", name="x", attrs={"dtype": gd.float32}).output()
+    inside, moved = graph.add_op("Enter", [x], attrs={"frame_name": "loop"}), graph.add_op("Neg", [x])
+    later = abs(moved.output())
+    assert (later + 1).node.input_node(1).control_inputs == []
+    graph.update_edge(inside, 0, moved, 0)
+    assert (later + 1).node.input_node(1).control_inputs == [later.node]

@@ -226,14 +226,18 @@ def test_a_rule_reaches_functions_that_only_objects_call(tmp_path, out):
     assert loaded.served([-1.0, 2]).numpy().tolist() == loaded.unserved([-1.0, 2]).numpy().tolist() == [1, 2]
 
 
-def test_variables_keep_their_objects_after_their_calls_were_inlined(tmp_path, out):
+def test_variables_and_tables_keep_their_objects_after_their_calls_were_inlined(tmp_path, out):
     root = tf.Module()
     root.first, root.second = tf.Variable(2.0, name="same"), tf.Variable(3.0, name="same")
-    serve = tf.function(lambda x: {"y": x * root.first - root.second}).get_concrete_function(tf.TensorSpec([None, 2]))
+    root.table = tf.lookup.experimental.MutableHashTable(tf.string, tf.float32, 0.0)
+    root.table.insert("a", 10.0)
+    serve = tf.function(
+        lambda x: {"y": x * root.first - root.second + root.table.lookup(tf.constant("a"))}
+    ).get_concrete_function(tf.TensorSpec([None, 2]))
     tf.saved_model.save(root, str(tmp_path / "source"), serve)
     gd.edit(gd.load(tmp_path / "source"), input_shapes={"x": [1, 2]}).save(tmp_path / "inlined")
     edited(tmp_path / "inlined", out, "--rename-key", "y=z")
-    assert by_both(out, {"x": X}) == {"z": [[-1, 1]]} and tf.saved_model.load(str(out)).second.numpy() == 3
+    assert by_both(out, {"x": X}) == {"z": [[9, 11]]} and tf.saved_model.load(str(out)).second.numpy() == 3
 
 
 def test_keys_can_be_swapped(source, out):

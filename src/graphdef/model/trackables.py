@@ -17,8 +17,8 @@ def _read(checkpoint: Checkpoint) -> TrackableObjectGraph:
     return binary.decode(TrackableObjectGraph, checkpoint.read_string(OBJECT_GRAPH_KEY))
 
 
-def keys_of_objects(saved: SavedObjectGraph, checkpoint: Checkpoint) -> dict[int, str]:
-    """The checkpoint key of each variable of a SavedModel. As in TensorFlow, objects pair up by their paths."""
+def keys_of_objects(saved: SavedObjectGraph, checkpoint: Checkpoint, kind: str = _VALUE) -> dict[int, str]:
+    """The checkpoint key of each variable of a SavedModel, or each `table`. Objects pair up by their paths."""
     stored = _read(checkpoint) if saved.nodes else TrackableObjectGraph()
     pairs = {0: 0} if stored.nodes else {}
     pending = list(pairs)
@@ -44,7 +44,7 @@ def keys_of_objects(saved: SavedObjectGraph, checkpoint: Checkpoint) -> dict[int
         ours: attribute.checkpoint_key
         for ours, partner in pairs.items()
         for attribute in stored.nodes[partner].attributes
-        if attribute.name == _VALUE
+        if attribute.name == kind
     }
 
 

@@ -13,7 +13,7 @@ from graphdef.ir.names import parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.ir.placeholders import declared_shape
-from graphdef.ir.resources import ResourceId, resource_id
+from graphdef.ir.resources import ResourceId, holds_state, resource_id
 from graphdef.model import trackables
 from graphdef.model.meta_graph import MetaGraph
 from graphdef.model.weights import Source, VariableWeights
@@ -68,10 +68,15 @@ class Bindings:
         return None
 
     def restored_objects(self) -> dict[Node, int]:
-        """The object for each variable that the saver restores. No call says it once the calls have been inlined."""
-        objects = {key: id for id, key in self.object_keys.items()}
-        sources = ((n, self.restored.variables.get(resource_id(n))) for n in self._meta.graph.select(op=kinds.VARIABLE))
-        return {node: objects[s.key] for node, s in sources if s and s.key in objects and not s.slice_spec}
+        """The object for each variable and table that the saver restores. No call says it once calls are inlined."""
+        if self._checkpoint is None:
+            return {}
+        tables = trackables.keys_of_objects(self._meta.proto.object_graph_def, self._checkpoint, "table")
+        objects = {Source(key): id for id, key in self.object_keys.items()}
+        objects |= {Source(f"{key}-keys"): id for id, key in tables.items()}
+        sources = self.restored.variables | {identity: keys for identity, (keys, _) in self.restored.tables.items()}
+        found = ((node, sources.get(resource_id(node))) for node in filter(holds_state, self._meta.graph.op_nodes()))
+        return {node: objects[source] for node, source in found if source in objects}
 
     def value(self, variable: Node) -> Array | None:
         """What the checkpoint holds for a variable node, or None if it is not meant to hold anything."""
