@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,15 @@ from graphdef.errors import InvalidArgumentError, quoted
 from graphdef.model import files
 
 
-def read_feeds(specs: Iterable[str]) -> dict[str, Any]:
+def read_feeds(specs: Sequence[str]) -> dict[str, Any]:
     """Each is an `.npz` file, `key=file.npy`, `key=JSON`, or `key=@file` for a file's bytes as one string."""
+    if not specs:
+        return {}  # the command may then do without NumPy
+    from graphdef.model.arrays import load_arrays
+    from graphdef.session.feeding import RawBytes
+
     feeds: dict[str, Any] = {}
     for spec in specs:
-        from graphdef.model.arrays import load_arrays  # with no values to read, a command may not need NumPy
-        from graphdef.session.feeding import RawBytes
-
         key, equals, text = spec.partition("=")
         if not equals or (spec.endswith(".npz") and Path(spec).is_file()):
             arrays = load_arrays(Path(spec))

@@ -6,6 +6,7 @@ A label is an array that reaches no layer. A prediction comes from a layer, and 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from graphdef.ir import kinds
 from graphdef.ir.frames import FrameMap
@@ -19,13 +20,13 @@ _FINAL_OPS = frozenset({"Softmax", "Sigmoid", "ArgMax"})
 def find_predictions(working: list[Node], inputs: list[Node], in_loops: FrameMap) -> list[Node]:
     """`working` is in topological order, and has no gradients or savers. Without labels there is no guess."""
     members = set(working)
-    layers = [node for node in working if _LAYER_OP.fullmatch(node.op)]
+    layers = {node for node in working if _LAYER_OP.fullmatch(node.op)}
     if not layers:
         return []
-    graph = layers[0].graph
+    graph = working[0].graph
     before_layers = set(graph.ancestors(layers))
 
-    def computed_from(start: list[Node]) -> set[Node]:
+    def computed_from(start: Iterable[Node]) -> set[Node]:
         return set(graph.descendants(start, follow=lambda e: not e.is_control and e.dst.op not in kinds.SIZE)) & members
 
     results = computed_from(layers)

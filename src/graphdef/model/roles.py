@@ -66,9 +66,8 @@ def guess_roles(graph: Graph) -> Roles:
     if piped:
         needed = set(traversal.needed_nodes(graph, outputs, piped))
         inputs = [node for node in inputs if node in needed]
-    return Roles(
-        [*piped, *(node.output() for node in inputs)], [t for node in outputs for t in _results(node)], support
-    )
+    fed_tensors = [*piped, *(node.output() for node in inputs)]
+    return Roles(fed_tensors, [tensor for node in outputs for tensor in _results(node)], support)
 
 
 def pipeline_tensors(nodes: list[Node]) -> list[Output]:

@@ -106,8 +106,10 @@ class Conversion:
                 files.check_destination(path.with_name(f"{path.name}.data"), overwrite)
             with files.staged_beside(path) as draft, ThreadPoolExecutor(1) as pool:
                 exported.write(draft)
-                pool.submit(files.flush, draft)  # so that the flush which counts finds nothing to wait for
-                return exported, self.check(exported.runtime(draft, is_for_one_run=True), baseline())
+                flushing = pool.submit(files.flush, draft)  # the disk works while the result is checked
+                verdict = self.check(exported.runtime(draft, is_for_one_run=True), baseline())
+                flushing.result()
+        return exported, verdict
 
     def _early_baseline(self) -> AbstractContextManager[Callable[[], Baseline | None]]:
         """With inputs to be made up, the original can run before anything else is known."""
