@@ -129,6 +129,7 @@ def endless_shape(x):
         ("optimize", nested(300, branch), "Functions are nested 300 deep"),
         ("grad", nested(300, loop), "Functions are nested 300 deep"),
         ("freeze", nested(40, lambda x, name: call(call(x, name), name)), "nodes; the limit is 1,000,000"),
+        ("run", nested(40, lambda x, name: call(call(x, name), name)), "nodes; the limit is 100,000,000"),
         ("grad", nested(40, lambda x, name: branch(x, name, name)), "Each use of a function needs a copy"),
         ("convert onnx", nested(40, lambda x, name: branch(x, name, name)), "Each use of a function needs a copy"),
         ("convert onnx", nested(31, branch), "nested at least 31 deep; the limit is 30"),

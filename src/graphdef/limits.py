@@ -17,6 +17,8 @@ GRADIENT_LOOP_NESTING = 8
 ONNX_NESTING = 30
 """Each If or Loop is three messages deep, and protobuf reads a hundred."""
 INLINED_NODES = 1_000_000
+CALLED_NODES = 100_000_000
+"""The same calls, when they are run and not inlined."""
 PORTS = 1 << 20
 """The inputs or the outputs of one node, and the outputs of a graph that nothing reads."""
 REPEATED_ELEMENTS = 1 << 24

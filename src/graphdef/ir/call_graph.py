@@ -5,6 +5,7 @@ from __future__ import annotations
 import graphlib
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from graphdef import limits
@@ -27,8 +28,8 @@ class Extent(NamedTuple):
     """The same, if each use of a branch or a loop body had a copy of its own."""
 
 
-def check_call_graph(graph: Graph, nodes: list[Node]) -> Extent:
-    """Refuse recursion, and calls that go too deep or would multiply out of all proportion."""
+def _measure(graph: Graph, nodes: list[Node]) -> Extent:
+    """Recursion is refused."""
     library = graph.library
     functions = {f.name: f for f in library.reachable(called_by(nodes), gradients=False)} if library else {}
     if not functions:
@@ -60,7 +61,12 @@ def check_call_graph(graph: Graph, nodes: list[Node]) -> Extent:
     for name in order:
         extents[name] = of_nodes(functions[name].node_protos, own=1)
     extent = of_nodes((node._proto for node in nodes), own=0)
-    extent = extent._replace(inlined=extent.inlined + sum(extents[name].inlined for name in staying))
+    return extent._replace(inlined=extent.inlined + sum(extents[name].inlined for name in staying))
+
+
+def check_call_graph(graph: Graph, nodes: list[Node]) -> Extent:
+    """Refuse recursion, and calls that go too deep or would multiply out of all proportion."""
+    extent = _measure(graph, nodes)
     limits.require_within(extent.inlined, limits.INLINED_NODES, "Inlining would make {} nodes")
     limits.require_within(extent.depth, limits.FUNCTION_DEPTH, "Functions are nested {} deep")
     return extent
@@ -71,3 +77,9 @@ def check_expansion(graph: Graph, nodes: list[Node]) -> Extent:
     extent = check_call_graph(graph, nodes)
     limits.require_within(extent.expanded, limits.INLINED_NODES, "Each use of a function needs a copy: {} nodes in all")
     return extent
+
+
+def check_calls_to_run(graph: Graph, nodes: list[Node]) -> None:
+    """Recursion may end, as a loop may, so only a run can tell."""
+    with suppress(UnsupportedError):
+        limits.require_within(_measure(graph, nodes).inlined, limits.CALLED_NODES, "Its calls would run {} nodes")

@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 from graphdef import limits
 from graphdef.errors import InvalidArgumentError, LimitError, UnsupportedError, listed, located, printable, quoted
 from graphdef.ir import kinds
+from graphdef.ir.call_graph import check_calls_to_run
 from graphdef.ir.effects import Effect, Effects
 from graphdef.ir.function import Function, callee, functions_of
 from graphdef.ir.graph import Graph
@@ -54,6 +55,7 @@ class Executor:
     def nodes_to_run(self, feeds: Sequence[Output], wanted: Iterable[Output | Node]) -> list[Node]:
         """Refuses, naming them all, if any placeholder is not fed or any op has no kernel."""
         order = nodes_to_run(self.graph, feeds, wanted)
+        check_calls_to_run(self.graph, order)
         unfed = [f"{node.name}:0" for node in order if node.op in kinds.PLACEHOLDER or node.op == kinds.ARGUMENT]
         lacking = self.lacking_kernels(order)
         reasons = [f"it needs a value for {listed(unfed, 20)}"] if unfed else []
