@@ -21,7 +21,7 @@ from graphdef.ir.output import Output
 from graphdef.ir.problems import Problem
 from graphdef.ir.reading import paused_collector
 from graphdef.ir.traversal import is_back_edge, sort_and_find_cycles
-from graphdef.ir.validation import check_size
+from graphdef.ir.validation import check_outputs
 from graphdef.rules import binding
 from graphdef.rules.binding import Bound
 from graphdef.rules.facts import Fact
@@ -52,7 +52,7 @@ class Inferrer:
         facts = Facts(self, graph, given or {})
         with paused_collector(), np.errstate(all="ignore"):
             order = sort_and_find_cycles(graph, nodes)[0]
-            check_size(graph, order)
+            check_outputs(graph, order)
             facts.fill(order)
         return facts
 

@@ -36,7 +36,7 @@ def file_problems(graph: Graph) -> list[Problem]:
 def node_problems(graph: Graph, nodes: Iterable[Node], *, given: Container[Edge] = ()) -> list[Problem]:
     """The problems of some nodes. An edge that is `given` a value from outside is not looked at."""
     nodes = list(nodes)
-    check_size(graph, nodes)
+    check_outputs(graph, nodes)
     checker = _Checker(graph, given)
     with paused_collector():
         for node in nodes:
@@ -51,7 +51,7 @@ def node_problems(graph: Graph, nodes: Iterable[Node], *, given: Container[Edge]
     return checker.problems
 
 
-def check_size(graph: Graph, nodes: Iterable[Node]) -> None:
+def check_outputs(graph: Graph, nodes: Iterable[Node]) -> None:
     """An attribute of a few bytes can ask for a million outputs, and each costs memory once it is looked at."""
     spare = limits.PORTS + 8 * (graph.num_edges + graph.num_nodes)
     for node in nodes:

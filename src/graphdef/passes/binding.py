@@ -45,10 +45,15 @@ def settle_defaults(part: Part) -> None:
             part.graph.redefine(node, "Identity", node.inputs)
 
 
-def drop_dead_branches(part: Part) -> None:
-    """A write to a variable stands in the way of freezing only if it can happen."""
-    if part.has_writes():
+def specialise(part: Part, values: Mapping[str, Any]) -> None:
+    """Bind inputs, and remove the branches that are then never taken."""
+    bind(part, values)
+    if part.has_writes():  # a write stands in the way of freezing only if it can happen
         settle_defaults(part)
+    drop_dead_branches(part)
+
+
+def drop_dead_branches(part: Part) -> None:
     for _ in pipeline.run_passes(Workspace(part.graph, part.referenced(), part.tensors), _FINDING_DEAD_BRANCHES):
         pass
     part.prune()

@@ -34,8 +34,7 @@ def extract(
     if bind:
         from graphdef.passes import binding  # most cuts have no use for the rewriting machinery
 
-        binding.bind(part, bind)
-        binding.drop_dead_branches(part)
+        binding.specialise(part, bind)
     keep_needed_initialisers(part)
     restore_tables(part)
     _declare_inner_variables(part.graph)

@@ -49,8 +49,7 @@ def freeze(
     if bind or part.has_writes():
         from graphdef.passes import binding  # most models have no use for the rewriting machinery
 
-        binding.bind(part, bind or {})
-        binding.drop_dead_branches(part)
+        binding.specialise(part, bind or {})
     freeze_variables(part)
     name_after_keys(part)
     return part.to_model()

@@ -40,8 +40,8 @@ def set_input_shapes(model: Model, input_shapes: InputShapes, signature: str | N
     for tensor in inputs:
         if tensor.node.op not in kinds.PLACEHOLDER:
             raise InvalidArgumentError(f"{tensor.node} is no placeholder; `extract` can make it one")
-    if any(map(is_call, graph.descendants(inputs))):
-        inline_within(graph, graph.descendants(inputs))
+    if any(map(is_call, following := graph.descendants(inputs))):
+        inline_within(graph, following)
 
     old = Inferrer(uses_hints=False).infer(graph)
     batches = {t: size for t, shape in inputs.items() if (size := _batch(old.of(t).shape)) and size != _batch(shape)}
