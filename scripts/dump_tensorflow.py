@@ -25,6 +25,7 @@ SCHEMA_MODULES = [
     "tensorflow.core.protobuf.trackable_object_graph_pb2",
     "tensorflow.core.util.saved_tensor_slice_pb2",
     "tensorflow.python.keras.protobuf.saved_metadata_pb2",
+    "tensorflow.python.training.checkpoint_state_pb2",
 ]
 
 

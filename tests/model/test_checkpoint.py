@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from graphdef import dtypes
 from graphdef.errors import FormatError, InvalidArgumentError, NotFoundError, UnsupportedError
+from graphdef.files import PinnedFile
 from graphdef.model.checkpoint import find_prefix, open_checkpoint, parse_slice_spec, write_checkpoint
-from graphdef.model.checkpoint.storage import MappedFile
 from graphdef.model.checkpoint.table import Table, encode_table
 from graphdef.proto import BundleEntryProto, BundleHeaderProto
 
@@ -228,16 +228,9 @@ def test_a_bad_shard_opens_but_is_never_read_or_copied(tmp_path, fault):
         lambda: write_checkpoint(tmp_path / "out" / "m", {}, checkpoint),
         lambda: write_checkpoint(tmp_path / "out" / "m", {"x": GRID}, checkpoint),
     ):
-        with pytest.raises(FormatError, match=f"'grid'.*{shard.name}.*{fault}"):
+        with pytest.raises(FormatError, match=f"(?=.*'grid').*{shard.name}.*{fault}"):
             use()
     assert contents(tmp_path / "out") == {}
-
-
-def test_a_shard_cut_after_opening_is_refused(tmp_path):
-    checkpoint = open_checkpoint(save(tmp_path / "c", {"grid": GRID}))
-    checkpoint.files[1].write_bytes(b"")
-    with pytest.raises(FormatError, match="cut short"):
-        checkpoint.read("grid")
 
 
 @pytest.mark.parametrize(
@@ -255,7 +248,7 @@ def test_a_shard_cut_after_opening_is_refused(tmp_path):
 )
 def test_an_entry_that_lies_is_refused(tmp_path, change, fault):
     prefix, index = save(tmp_path / "c", {"a": 1.0, "b": 2.0}), tmp_path / "c.index"
-    rows = dict(Table(MappedFile(index)))
+    rows = dict(Table(PinnedFile(index)))
     rows[b"b"] += BundleEntryProto(**change).SerializeToString()
     index.write_bytes(encode_table(rows))
     with pytest.raises(FormatError, match=f"'b'.*{fault}"):
@@ -266,7 +259,7 @@ def test_v1_shards(tmp_path):
     first = save(tmp_path / "old-00000-of-00002", sliced(GRID_SPECS[:1]), 1)
     second = save(tmp_path / "old-00001-of-00002", sliced(GRID_SPECS[1:]), 1)
     for path in (first, second, tmp_path, tmp_path / "old", tmp_path / "old-?????-of-00002"):
-        assert find_prefix(path) == tmp_path / "old"
+        assert find_prefix(path) == str(tmp_path / "old")
     assert bits(open_checkpoint(tmp_path / "old").read("grid")) == bits(GRID)
     second.unlink()
     partial = open_checkpoint(tmp_path / "old")
@@ -283,17 +276,18 @@ def test_finding_the_prefix(tmp_path):
         assert find_prefix(tmp_path / name) is None
     assert find_prefix(tmp_path / "nodes") is find_prefix(tmp_path / "no" / "such") is None
     for path in (prefix, tmp_path, *open_checkpoint(prefix).files):
-        assert find_prefix(path) == prefix
+        assert find_prefix(path) == str(prefix)
     other = save(tmp_path / "other", {"x": 1.0}, 1)
-    assert find_prefix(other) == other
+    assert find_prefix(other) == str(other)
     with pytest.raises(InvalidArgumentError, match=r"several checkpoints: 'modèle\.ckpt-5', 'other'"):
         find_prefix(tmp_path)
     for stored in (r"/gone/mod\303\250le.ckpt-5", r"C:\\gone\\modèle.ckpt-5"):
         (tmp_path / "checkpoint").write_text(f'model_checkpoint_path: "{stored}"\n', "utf-8")
-        assert find_prefix(tmp_path) == find_prefix(tmp_path / "checkpoint") == prefix
+        assert find_prefix(tmp_path) == find_prefix(tmp_path / "checkpoint") == str(prefix)
     (tmp_path / "inner").mkdir()
     (tmp_path / "inner" / "checkpoint").write_text(f'model_checkpoint_path: "{other}"\n')
-    assert find_prefix(tmp_path / "inner") is None
+    with pytest.raises(InvalidArgumentError, match="outside the folder"):
+        find_prefix(tmp_path / "inner")
 
 
 def test_slice_specs():

@@ -10,9 +10,10 @@ import pytest
 import tensorflow as tf
 
 from graphdef.errors import FormatError, UnsupportedError
+from graphdef.files import PinnedFile
 from graphdef.model.checkpoint import open_checkpoint, write_checkpoint
+from graphdef.model.checkpoint.checksum import Checksum
 from graphdef.model.checkpoint.slices import Region
-from graphdef.model.checkpoint.storage import Checksum, MappedFile
 from graphdef.model.checkpoint.table import Table, encode_table
 from graphdef.proto import BundleEntryProto, BundleHeaderProto
 from graphdef.proto.binary import varint
@@ -67,7 +68,7 @@ def mutated(data, chance):
 @pytest.mark.parametrize("version", [1, 2])
 def test_compressed_blocks(tmp_path, version):
     prefix, file = saved(tmp_path, version)
-    file.write_bytes(table(snappy(block(Table(MappedFile(file)))), b"\1"))
+    file.write_bytes(table(snappy(block(Table(PinnedFile(file)))), b"\1"))
     assert tf.train.load_checkpoint(str(prefix)).get_tensor("x") == 0.5
     assert read_all(prefix) == VALUES
 
@@ -117,7 +118,7 @@ def test_random_damage_never_changes_a_value(tmp_path, version):
 @pytest.mark.parametrize("version", [1, 2])
 def test_random_damage_behind_valid_checksums(tmp_path, version):
     prefix, file = saved(tmp_path, version)
-    rows, chance, refused = dict(Table(MappedFile(file))), random.Random(2), 0
+    rows, chance, refused = dict(Table(PinnedFile(file))), random.Random(2), 0
     for _ in range(300):
         key = chance.choice(list(rows))
         for content in (
@@ -151,20 +152,21 @@ def test_repeated_slices_are_refused_before_any_is_looked_up(tmp_path):
 def test_each_block_is_read_once_in_any_order(tmp_path):
     rows = {b"a": b"1", b"b": bytes(2 << 20), b"c": b"3", b"d": b"4"}
     (tmp_path / "c").write_bytes(encode_table(rows))
-    opened, keys = Table(MappedFile(tmp_path / "c")), [b"a", b"c", b"b", b"d", b"aa", b"z"] * 3
+    opened, keys = Table(PinnedFile(tmp_path / "c")), [b"a", b"c", b"b", b"d", b"aa", b"z"] * 3
     with mock.patch.object(opened, "_read_block", wraps=opened._read_block) as read_block:
         assert list(map(opened.get, keys)) == list(map(rows.get, keys))
     assert read_block.call_count == 2
 
 
-def test_a_v1_file_that_is_damaged_after_a_read(tmp_path):
+def test_a_v1_file_that_is_damaged_after_a_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("graphdef.files.pinning.SMALL_BYTES", 0)
     prefix, file = saved(tmp_path, 1)
     checkpoint = open_checkpoint(prefix)
     assert checkpoint.read("x") == 0.5
     with file.open("r+b") as stream:
         stream.write(b"\xff")
         stream.flush()
-        with pytest.raises(FormatError, match="checksum"):
+        with pytest.raises(FormatError, match="has changed"):
             checkpoint.verify()
         stream.seek(0)
         stream.write(b"\0")

@@ -50,10 +50,11 @@ def test_binary_and_text_lose_nothing(meta, tmp_path):
 )
 def test_a_checkpoint_by_prefix_file_or_folder(meta, tmp_path, entry):
     report = cli.report("info", meta.parent / entry)
-    assert (report["format"], report["weights"]) == ("checkpoint", {"w": {"dtype": "float32", "shape": [2]}})
+    assert report["format"] == ("checkpoint" if entry else "metagraph")
+    assert report["weights"] == {"w": {"dtype": "float32", "shape": [2]}}
     cli.succeed("convert", meta.parent / entry, tmp_path / "w.npz")
     assert np.load(tmp_path / "w.npz")["w"].tolist() == [3, 4]
-    assert "holds no graph" in cli.refusal("convert", meta.parent / entry, tmp_path / "out.pb")
+    assert ("holds no graph" if entry else "freeze") in cli.refusal("convert", meta.parent / entry, tmp_path / "out.pb")
 
 
 def test_bad_assignments(meta):

@@ -14,7 +14,7 @@ from support.exports import WORDS, X, by_both, message_of
 
 RESULTS = {"y": [[8, 11]], "ids": [1, -1], "codes": [20, 0]}
 
-pytestmark = pytest.mark.filterwarnings("error::graphdef.errors.GraphWarning", "ignore:The signature .* is edited")
+pytestmark = pytest.mark.filterwarnings("error::graphdef.errors.GraphWarning", "ignore:The signatures have the edit")
 
 
 @pytest.fixture
@@ -207,12 +207,11 @@ def test_rewritten_signatures_keep_their_effects_and_share_variables(tmp_path, o
         assert loaded.signatures["read"]()[key].numpy() == 6
 
 
-def test_an_edit_that_the_methods_do_not_get_is_warned_of(source, out):
+def test_a_method_that_misses_an_edit_is_left_out(source, out):
     negate_y(model := gd.load(source))
-    with pytest.warns(GraphWarning, match=r"'serving_default' is edited; the model's methods \('serve'\)"):
+    with pytest.warns(GraphWarning, match="left out: the methods 'serve'"):
         model.save(out)
-    loaded = tf.saved_model.load(str(out))
-    assert loaded.serve(X, WORDS)["y"].numpy().tolist() == [[8, 11]]
+    assert not hasattr(tf.saved_model.load(str(out)), "serve")
 
 
 def test_a_rule_reaches_functions_that_only_objects_call(tmp_path, out):

@@ -1,14 +1,12 @@
 """The files of a SavedModel: nothing is lost, and nothing from outside gets in."""
 
-import shutil
-
 import numpy as np
 import pytest
 import tensorflow as tf
 from google.protobuf import text_format
 
 import graphdef as gd
-from graphdef.model import files
+from graphdef import files
 
 from support import cli, exports, reference
 from support.exports import by_both, contents, message_of
@@ -53,7 +51,7 @@ def test_saving_over_the_source_leaves_the_model_and_its_copies_usable(source, t
     assert set(contents(source)) == set(before) - {"fingerprint.pb"}
     assert by_both(source)["y"] == [[2, 3]]
     copy.save(tmp_path / "old")
-    assert contents(tmp_path / "old").items() == before.items() - {("fingerprint.pb", before["fingerprint.pb"])}
+    assert contents(tmp_path / "old") == before
 
 
 @pytest.mark.parametrize(("command", "entry"), [("convert", "saved_model.pb"), ("freeze", "")])
@@ -64,11 +62,11 @@ def test_other_files_outlive_a_rewrite_in_place(source, command, entry):
 
 
 def test_the_fingerprint_of_a_later_model_is_not_taken_over(source, tmp_path):
-    model = gd.load(source)
+    model, own = gd.load(source), (source / "fingerprint.pb").read_bytes()
     gd.load(exports.two_tag_sets(tmp_path / "other")).save(source)
     (source / "fingerprint.pb").write_bytes(b"theirs")
     model.save(tmp_path / "out")
-    assert not (tmp_path / "out/fingerprint.pb").exists()
+    assert (tmp_path / "out/fingerprint.pb").read_bytes() == own
 
 
 def test_saving_twice_into_a_folder_inside_the_source(source):
@@ -78,9 +76,10 @@ def test_saving_twice_into_a_folder_inside_the_source(source):
     assert contents(source / "inner") == before
 
 
-@pytest.mark.parametrize("step", [(shutil, "copyfile"), (files, "flush"), (files, "_exchange")])
+@pytest.mark.parametrize("step", [(files.PinnedFile, "copy_to"), (files.drafts, "flush"), (files.replacing, "_move")])
 def test_an_interrupted_save_changes_nothing(source, monkeypatch, step):
     def interrupt(*_):
+        monkeypatch.undo()
         raise KeyboardInterrupt
 
     before = contents(source.parent)

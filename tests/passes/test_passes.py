@@ -52,8 +52,7 @@ def test_random_ops_and_nodes_on_other_devices_are_not_merged():
             placed = tf.sin(x := placeholder("x"))
         return [tf.random.uniform([2]) - tf.random.uniform([2]), placed + tf.sin(x)]
 
-    with pytest.warns(gd.GraphWarning, match="unverified: its results are random"):
-        ops = ops_of(gd.optimize(gd.Model(built(build)), outputs=["y", "y_1"]).graph)
+    ops = ops_of(gd.optimize(gd.Model(built(build)), outputs=["y", "y_1"]).graph)
     assert (ops["RandomUniform"], ops["Sin"]) == (2, 2)
 
 

@@ -153,7 +153,7 @@ def test_a_constant_follows_the_input_that_it_meets():
 
 
 @pytest.mark.parametrize("new", [4, None])
-@pytest.mark.filterwarnings("error::graphdef.GraphWarning")
+@pytest.mark.filterwarnings("error::graphdef.GraphWarning", "ignore:The signatures have the edit")
 def test_a_keras_lstm_that_was_exported_at_a_fixed_batch(new, tmp_path):
     layers = [
         keras.Input([5, 4], batch_size=2, name="x"),

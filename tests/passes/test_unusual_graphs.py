@@ -6,7 +6,8 @@ import tensorflow as tf
 
 import graphdef as gd
 from graphdef.errors import GraphWarning, InvalidArgumentError
-from graphdef.passes.verification import Baseline
+from graphdef.passes.verification import Baseline, Outcome
+from graphdef.runtime.steps import EffectLog
 
 from support.op_cases import floats
 from support.optimizing import ops_of, optimized
@@ -78,9 +79,9 @@ def test_a_coin_toss_is_never_a_mismatch():
 
 
 def test_an_idle_random_op_excuses_no_mismatch():
-    case = {"y": np.array(1.0)}
-    baseline = Baseline([({}, case)], draw_again=lambda given: case)
-    assert baseline.compare_with(lambda given: {"y": np.array(2.0)}).mismatch
+    one, two = (Outcome({"y": np.array(value)}, EffectLog()) for value in (1.0, 2.0))
+    baseline = Baseline([({}, one)], original=lambda given: one, may_vary=True)
+    assert baseline.compare(lambda given: two).mismatch
 
 
 def noisy():

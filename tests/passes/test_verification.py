@@ -51,7 +51,7 @@ def test_a_wrong_pass_is_named_and_nothing_is_written(optimize, tmp_path):
     ("build", "flags", "reason"),
     [
         (branching, ["--no-verify"], "turned off"),
-        (lambda: tf.random.normal([3]) + placeholder("x"), [], "random"),
+        (lambda: tf.raw_ops.RandomUniform(shape=[3], dtype=tf.float32) + placeholder("x"), [], "random"),
         (lambda: tf.io.decode_png(placeholder("x", dtype=tf.string)), [], "no kernel for DecodePng"),
         (lambda: tf.reshape(placeholder("x", [None]), [77, 13]), [], "--feed"),
         (lambda: tf.sqrt(-1 - tf.abs(placeholder("x"))), [], "NaN"),
@@ -61,6 +61,7 @@ def test_what_cannot_be_compared_is_written_and_called_unverified(optimize, tmp_
     result = optimize(build, *flags)
     assert result.exit_code == 0 and (tmp_path / "out.pb").exists()
     assert "unverified" in result.stdout and reason in result.stdout and "verified on" not in result.stdout
+    assert flags or (result.stderr.startswith("warning: ") and "unverified" in result.stderr)
 
 
 def test_given_feeds_are_used_and_must_fit(optimize, tmp_path):

@@ -97,10 +97,12 @@ def test_ops_that_stay_inside_are_not_listed():
 
 
 @pytest.mark.parametrize("name", ["tf_keras-lookup_file", "keras3_export-lookup_file"])
-def test_keras_exports_are_quiet(name, tmp_path_factory):
+def test_the_saver_and_the_assets_of_keras_exports_are_ordinary(name, tmp_path_factory):
     path = keras_models.exported(name, tmp_path_factory).path
-    assert cli.succeed("audit", path).stdout.endswith(": nothing found\n")
-    listed = {(row["op"], row["sources"][0]["kind"]) for row in cli.report("audit", path, "--all")["findings"]}
+    keras_reads_the_path = ["StringLookup"] * name.startswith("tf_keras")
+    assert [finding.op for finding in gd.audit(gd.load(path))] == keras_reads_the_path
+    rows = json.loads(cli.invoke("audit", path, "--all", "--json").stdout)["findings"]
+    listed = {(row["op"], row["sources"][0]["kind"]) for row in rows}
     assert listed >= {("SaveV2", "saver"), ("RestoreV2", "saver"), ("InitializeTableFromTextFileV2", "asset")}
 
 
@@ -239,5 +241,5 @@ def test_numpy_is_not_imported_and_dull_functions_are_not_decoded(tmp_path_facto
     code = "import sys, graphdef as gd; gd.audit(gd.load(sys.argv[1])); print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code, path], text=True) == "False\n"
     model = gd.load(path)
-    holders = {finding.function for finding in gd.audit(model, show_all=True)}
+    holders = {finding.function for finding in gd.audit(model, show_all=True)} - {None}
     assert {function.name for function in model.graph.library if function._body} == holders

@@ -68,7 +68,7 @@ def test_the_command_lists_weights_and_signatures(exports, tmp_path):
     model.weights["w"] = np.array([1, 2.5], np.float32)
     model.signatures.rename("serving_default", "predict")
     model.save(tmp_path / "edited")
-    assert cli.report("diff", *exports[:2]) == {"differences": []}
+    assert cli.report("diff", *exports[:2]) == {"differences": [], "not_compared": None}
     assert cli.refusal("diff", exports[0], tmp_path / "edited").endswith("differ: 3 differences")
     assert cli.invoke("diff", exports[0], tmp_path / "edited").stdout.splitlines() == [
         "+ signature 'predict'",

@@ -17,9 +17,10 @@ from google.protobuf import json_format, text_format
 
 import graphdef as gd
 from graphdef import proto, tensors
+from graphdef.files import PinnedFile
 from graphdef.model.checkpoint import find_prefix, open_checkpoint, parse_slice_spec, write_checkpoint
+from graphdef.model.checkpoint.checksum import Checksum
 from graphdef.model.checkpoint.slices import Region
-from graphdef.model.checkpoint.storage import Checksum, MappedFile
 from graphdef.model.checkpoint.table import Table, encode_table
 from graphdef.model.detect import KINDS, parse_model
 from graphdef.proto import text_reader
@@ -169,7 +170,7 @@ def v2_seeds():
     checkpoints = [(bytes(range(8)), header | sliced), (b"\1v\0\0\0\0", header | {b"v": entry(gd.variant, [], size=6)})]
     with without_checksums(), tempfile.TemporaryDirectory() as folder:
         write_checkpoint(Path(folder, "c"), dict(zip("abcde", VALUES)))
-        rows = dict(Table(MappedFile(Path(folder, "c.index"))))
+        rows = dict(Table(PinnedFile(Path(folder, "c.index"))))
         checkpoints.append((Path(folder, "c.data-00000-of-00001").read_bytes(), rows))
     return [joined(shard, index) for shard, rows in checkpoints for index in at_each_layer(rows)]
 
@@ -197,14 +198,14 @@ def read_checkpoint_names(data):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "checkpoint").write_bytes(state)
         Path(folder, "c-00000-of-00001").write_bytes(encode_table({}))
-        assert find_prefix(Path(folder)) == Path(folder, "c")
+        assert find_prefix(Path(folder)) == str(Path(folder, "c"))
     parse_slice_spec(spec.decode(errors="surrogateescape"))
 
 
 def checkpoint_name_seeds():
     return [
         joined(b'model_checkpoint_path: "/tmp/c-?????-of-00001"\n', b"10 4 0,5:-"),
-        joined(b"model_checkpoint_path: 'a\\\\\\143'", b"3 1,2"),
+        joined(b"model_checkpoint_path: '.\\\\\\143'", b"3 1,2"),
     ]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from graphdef import tensors
 from graphdef.autodiff.backward import Differentiation
+from graphdef.autodiff.custom import bind_stored_gradients
 from graphdef.autodiff.preparing import prepare, refuse_repeats
 from graphdef.autodiff.reach import is_differentiable
 from graphdef.errors import InvalidArgumentError, counted, located, quoted
@@ -45,6 +46,7 @@ def gradients(
     def twins(originals: Iterable[Output]) -> list[Output]:
         return [scratch.tensor(tensor.name) for tensor in originals]
 
+    bind_stored_gradients(scratch)
     prepare(scratch, twins(results), twins(sources))
     walk, facts = Differentiation(_free_scope(graph, prefix)), Inferrer(uses_hints=False).infer(scratch)
     first_new_id = scratch.num_node_ids

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from graphdef import dtypes
-from graphdef.autodiff import branches, functional
+from graphdef.autodiff import branches, custom, functional
 from graphdef.autodiff.context import Context
 from graphdef.autodiff.reach import reached_from
 from graphdef.errors import GraphError, InvalidArgumentError, UnsupportedError, listed, located, printable
 from graphdef.inference.engine import Facts, Inferrer
 from graphdef.ir import kinds
+from graphdef.ir.custom_gradients import override_of
 from graphdef.ir.function import is_call
 from graphdef.ir.graph import Graph
 from graphdef.ir.output import Output
@@ -66,6 +67,8 @@ class Differentiation:
     def _apply(self, ctx: Context) -> Sequence[Output | None]:
         node = ctx.node
         rule = GRADIENTS.find(node.op)
+        if override := override_of(node):
+            return custom.overridden_gradient(ctx, override)
         if is_call(node):
             return functional.call_gradient(ctx)
         if rule is None and (engine_rule := _CONTROL_FLOW.get(node.op)):

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Sequence
 
 from graphdef import limits
-from graphdef.errors import GraphWarning, UnsupportedError, listed
+from graphdef.errors import UnsupportedError
 from graphdef.ir import kinds
 from graphdef.ir.call_graph import check_expansion
 from graphdef.ir.effects import Effect, Effects
@@ -31,11 +30,6 @@ def prepare(graph: Graph, ys: Sequence[Output], xs: Sequence[Output]) -> None:
         raise_loops(graph, graph.ancestors(ys))
     loops = check_expansion(graph, between()).loop_depth
     limits.require_within(loops, limits.GRADIENT_LOOP_NESTING, "The gradient would go through loops nested {} deep")
-    if custom := [node.name for node in nodes if str(node.attrs.get("_gradient_op_type")).startswith("CustomGradient")]:
-        message = (
-            f"{listed(custom, 3)} had a custom gradient in Python; what leads to it is differentiated as it stands"
-        )
-        warnings.warn(message, GraphWarning, stacklevel=4)
 
 
 def refuse_repeats(nodes: Iterable[Node]) -> None:

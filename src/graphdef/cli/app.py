@@ -7,7 +7,8 @@ import os
 import signal
 import sys
 import warnings
-from typing import Any
+from contextlib import suppress
+from typing import Any, NoReturn
 
 import click
 
@@ -53,14 +54,34 @@ for _module in (inspecting, comparing, auditing, rewriting, optimizing, running,
 
 def main() -> None:
     tuning.for_graphs()
+    _prepare_streams()
+    try:
+        try:
+            cli(prog_name="graphdef")
+        finally:
+            gc.freeze()  # a graph need not be taken apart node by node at exit
+            sys.stdout.flush()
+    except OSError as error:  # files have errors of our own, so this is of a stream
+        _give_up_on_output(error)
+
+
+def _prepare_streams() -> None:
+    """A stream that is closed from the start gets nothing, and must not leave its number to a file that we open."""
+    for number, name in ((0, "stdin"), (1, "stdout"), (2, "stderr")):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    try:
-        cli(prog_name="graphdef")
-    finally:
-        gc.freeze()  # a graph need not be taken apart node by node at exit
-        try:
-            sys.stdout.flush()
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _give_up_on_output(error: OSError) -> NoReturn:
+    is_pipe = isinstance(error, BrokenPipeError)
+    if not is_pipe:
+        subject = f"use {printable(str(error.filename))}" if error.filename else "write the output"
+        with suppress(OSError):
+            click.echo(f"error: Cannot {subject}: {error.strerror or error}", err=True)
+    for number in (1, 2):  # Python would try once more to flush them
+        os.dup2(os.open(os.devnull, os.O_WRONLY), number)
+    sys.exit(_CLOSED_PIPE if is_pipe else 1)

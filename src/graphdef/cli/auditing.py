@@ -9,7 +9,7 @@ import click
 
 from graphdef.cli import options
 from graphdef.errors import GraphError, InvalidArgumentError, counted, printable
-from graphdef.model.files import shown
+from graphdef.files import shown
 from graphdef.model.loading import load
 
 

@@ -8,7 +8,7 @@ import click
 
 from graphdef.cli import options
 from graphdef.errors import InvalidArgumentError, counted
-from graphdef.model.files import shown
+from graphdef.files import shown
 from graphdef.model.loading import load
 
 
@@ -23,13 +23,14 @@ def diff(
     a: str, b: str, tags: list[str] | None, checkpoint_a: str | None, checkpoint_b: str | None, as_json: bool
 ) -> None:
     """List what changed from one model to another. Exit 1 if they differ."""
-    from graphdef.reports.diff import diff
+    from graphdef.reports.diff import diff, not_compared
 
-    differences = diff(load(a, checkpoint=checkpoint_a), load(b, checkpoint=checkpoint_b), tags=tags)
+    old, new = load(a, checkpoint=checkpoint_a), load(b, checkpoint=checkpoint_b)
+    differences, gap = diff(old, new, tags=tags), not_compared(old, new)
     if as_json:
-        options.print_json({"differences": [asdict(difference) for difference in differences]})
+        options.print_json({"differences": [asdict(difference) for difference in differences], "not_compared": gap})
     else:
-        click.echo("\n".join(map(str, differences)) or "no differences")
+        click.echo("\n".join(map(str, differences)) or (f"the graphs are the same; {gap}" if gap else "no differences"))
     if differences:
         raise InvalidArgumentError(f"{shown(a)} and {shown(b)} differ: {counted(len(differences), 'difference')}")
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from graphdef import files
 from graphdef.errors import InvalidArgumentError, quoted
-from graphdef.model import files
 
 
 def read_feeds(specs: Sequence[str]) -> dict[str, Any]:

@@ -30,6 +30,8 @@ def leave_a_core_free() -> None:
 def in_child(work: Callable[[], T]) -> Iterator[Callable[[], T | None]]:
     """Yield a function that waits for the result. It gives None if the work failed in any way."""
     reading, writing = os.pipe()
+    if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:  # inherited; the child's number would be free for reuse
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with warnings.catch_warnings(action="ignore"):  # BLAS has threads, and knows how to survive a fork
         child = os.fork()
         if not child:

@@ -67,6 +67,8 @@ def optimize(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_js
     }
     with progress() as show:
         result = optimize(model, report=report, progress=show, **flags)
+    if flags["verify"]:
+        options.warn_if_unverified(report.verdict)
     if not as_json:
         click.echo(format_optimized(report))
     write_computation(result, dest, force, as_json, **describe_optimized(report))

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import json
 import re
+import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from graphdef.errors import printable
+from graphdef.errors import GraphWarning, printable
 from graphdef.shapes import Shape
+
+if TYPE_CHECKING:
+    from graphdef.passes.verification import Verdict
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -105,6 +109,11 @@ def source_and_destination(function: F) -> F:
 
 def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2))
+
+
+def warn_if_unverified(verdict: Verdict) -> None:
+    if not verdict.is_verified:
+        warnings.warn(f"The result is unverified: {verdict.reason}", GraphWarning, stacklevel=1)
 
 
 def print_written(dest: str, as_json: bool, **more: Any) -> None:

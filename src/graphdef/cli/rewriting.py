@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 import click
 
+from graphdef import files
 from graphdef.cli import forking, options, tuning
 from graphdef.cli.feeds import read_feeds
 from graphdef.errors import InvalidArgumentError, printable
-from graphdef.model import files
 from graphdef.model.loading import load
 from graphdef.model.model import Model
 from graphdef.model.saving import format_of
@@ -29,7 +28,7 @@ _SIGNATURE_EDITS = ("rename_signature", "rename_key", "add_signature")
 def open_for(src: str, dest: str, force: bool, tags: list[str] | None, checkpoint: str | None) -> Model:
     """Refuse a bad DEST before any work is done."""
     format_of(dest)
-    files.check_destination(Path(dest), force)
+    files.check_destination(dest, force)
     return load(src, tags=tags, checkpoint=checkpoint)
 
 
@@ -54,6 +53,8 @@ def _write_onnx(model: Model, dest: str, force: bool, as_json: bool, **flags: An
 
     flags |= {name: read_feeds(flags[name]) for name in ("bind", "feeds") if name in flags}
     exported, verdict = Conversion(model, **flags, ahead=forking.in_child if can_fork else None).write(dest, force)
+    if flags.get("verify", True):
+        options.warn_if_unverified(verdict)
     if not as_json:
         click.echo(format_verdict(verdict))
     inputs = {port.name: port.name for port in exported.skeleton.graph.input}

@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
+from graphdef import files
 from graphdef.cli import options
 from graphdef.cli.feeds import read_feeds
-from graphdef.errors import printable
+from graphdef.errors import InvalidArgumentError, printable
 from graphdef.ir.node import Node
-from graphdef.model import files
 from graphdef.model.loading import load
 from graphdef.reports.layout import table
 from graphdef.shapes import Shape
@@ -38,7 +38,7 @@ def shapes(
     from graphdef.reports.shapes import describe_shapes, shapes_of
 
     if dest is not None:
-        files.check_destination(Path(dest), force)
+        files.check_destination(dest, force)
     loaded, inferred, tensors = shapes_of(load(model, tags=tags, checkpoint=checkpoint), input_shapes, **choice)
     report = describe_shapes(inferred, tensors)
     if dest is not None:
@@ -83,12 +83,14 @@ def run(
     from graphdef.session.computation import run_computation
 
     if save is not None:
-        files.check_destination(Path(save), force)
+        if not save.lower().endswith(".npz"):
+            raise InvalidArgumentError(f"Cannot write {files.shown(save)}: results go to an .npz file")
+        files.check_destination(save, force)
     seconds: dict[Node, float] | None = {} if profile else None
     loaded = load(model, tags=tags, checkpoint=checkpoint)
     values = run_computation(loaded, read_feeds(feeds), targets or (), time_limit=time_limit, profile=seconds, **choice)
     if save is not None:
-        save_arrays(Path(save), values)
+        save_arrays(Path(save), values, force)
     report = {"outputs": results.summarise(values)} | ({"profile": results.profile(seconds)} if seconds else {})
     if as_json:
         options.print_json(report)

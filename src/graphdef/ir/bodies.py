@@ -6,6 +6,7 @@ A FunctionDef spells a tensor `arg` or `node:output:index`, by the name of the o
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 from graphdef.errors import InvalidArgumentError, UnsupportedError, quoted
@@ -70,6 +71,9 @@ class Body:
 
     def replaced(self, old: Output, new: Output) -> None:
         pass
+
+    def editing_everywhere(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def removed(self, node: Node) -> None:
         for name in [name for name, result in self.control_results.items() if result is node]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, Protocol
 
 from graphdef.errors import InvalidArgumentError, NotFoundError, did_you_mean, quoted
@@ -15,6 +15,7 @@ from graphdef.ir.library import FunctionLibrary
 from graphdef.ir.names import CONTROL_SLOT, as_valid_name, check_name, is_valid_name, parse_input
 from graphdef.ir.node import SINK_ID, SOURCE_ID, Node
 from graphdef.ir.output import Output
+from graphdef.ir.ranks import Ranks
 from graphdef.proto import GraphDef, NodeDef, VersionDef, binary
 from graphdef.schema import release
 from graphdef.schema.registry import OpRegistry
@@ -32,6 +33,7 @@ class Listener(Protocol):
     def renamed(self, node: Node, old_name: str) -> None: ...
     def removed(self, node: Node) -> None: ...
     def replaced(self, old: Output, new: Output) -> None: ...
+    def editing_everywhere(self) -> AbstractContextManager[None]: ...
 
 
 class Graph:
@@ -56,6 +58,7 @@ class Graph:
         self._scope = ""
         self._first_changeable_id = 0
         self._colocation: ColocationIndex | None = None
+        self._ranks: Ranks | None = None
         self._saw_control_flow: bool | None = None
         self._outside_loops: set[Node] = set()  # some of those whose outputs are in no loop
         self.source, self.sink = (
@@ -351,6 +354,8 @@ class Graph:
         self._check_changeable(node)
         if proto.op != node._op and (proto.op in kinds.ENTER or node._op in kinds.EXIT):
             self._outside_loops.clear()
+        if proto.op != node._op and node._op in kinds.NEXT_ITERATION:
+            self._ranks = None
         node._proto, node._op, node._ports = proto, proto.op, None
         self.revision += 1
         if node._op in kinds.CONTROL_FLOW:
@@ -401,6 +406,8 @@ class Graph:
         src.out_edges = with_edge(src.out_edges, edge)
         dst.in_edges = with_edge(dst.in_edges, edge)
         self._note_rewiring(edge)
+        if self._ranks is not None:
+            self._ranks.note(edge)
         if dst in self._outside_loops and dst._op not in kinds.EXIT and frames.gives_into_loop(src):
             self._outside_loops.clear()
         return edge

@@ -11,6 +11,14 @@ PLACEHOLDER = frozenset({"Placeholder", "PlaceholderV2"})
 REF_VARIABLE = frozenset({"Variable", "VariableV2"})
 VARIABLE = REF_VARIABLE | {"VarHandleOp"}
 
+STATIC_TABLE = frozenset({"HashTable", "HashTableV2", "AnonymousHashTable"})
+MUTABLE_TABLE = frozenset(
+    spelling
+    for op in ("MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
+    for spelling in (op, f"{op}V2", f"Anonymous{op}")
+)
+TABLE = STATIC_TABLE | MUTABLE_TABLE
+
 CALL = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 IF = frozenset({"If", "StatelessIf"})
 CASE = frozenset({"Case", "StatelessCase"})

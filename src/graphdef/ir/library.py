@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any
 
 from graphdef.errors import InvalidArgumentError, NotFoundError, did_you_mean, printable, quoted
+from graphdef.ir.custom_gradients import StoredGradient
 from graphdef.ir.function import Function, same_definition
 from graphdef.proto import FunctionDef, FunctionDefLibrary, VersionDef, binary
 from graphdef.schema import release
@@ -22,6 +23,8 @@ class FunctionLibrary:
         self.versions = VersionDef(producer=release.GRAPH_VERSION)
         self._functions: dict[str, Function] = {}
         self._gradients: dict[str, str] = {}
+        self._stored_gradients: Mapping[str, StoredGradient] = {}
+        """The custom gradients that a SavedModel holds, by the name that their nodes give."""
         self._read = FunctionDefLibrary()  # never changed, so copies share it
         self._edits = 0
 
@@ -194,11 +197,11 @@ class FunctionLibrary:
         copy = FunctionLibrary(self.ops)
         copy.versions, copy._read, copy._edits = self.versions, self._read, self.revision
         copy._functions = {name: Function(function.definition, copy) for name, function in self._functions.items()}
-        copy._gradients = dict(self._gradients)
+        copy._gradients, copy._stored_gradients = dict(self._gradients), self._stored_gradients
         return copy
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.ops, binary.encode(self.to_proto()), self.revision)
+        return _unpickle, (self.ops, binary.encode(self.to_proto()), self.revision, self._stored_gradients)
 
     def __str__(self) -> str:
         gradients = [f"gradient of {printable(name)}: {printable(g)}" for name, g in self._gradients.items()]
@@ -212,8 +215,8 @@ def _definition(function: object) -> FunctionDef:
     return function.definition if isinstance(function, Function) else binary.own(FunctionDef, function)
 
 
-def _unpickle(ops: OpRegistry, data: bytes, revision: int) -> FunctionLibrary:
+def _unpickle(ops: OpRegistry, data: bytes, revision: int, stored: Mapping[str, StoredGradient]) -> FunctionLibrary:
     library = FunctionLibrary(ops)
-    library._edits = revision
+    library._edits, library._stored_gradients = revision, stored
     library._adopt(FunctionDefLibrary.FromString(data))
     return library

@@ -8,15 +8,13 @@ from typing import TYPE_CHECKING, Any
 from graphdef import dtypes
 from graphdef.dtypes import DType
 from graphdef.errors import InvalidArgumentError, printable, quoted
-from graphdef.ir import kinds
 from graphdef.ir.edge import Edge, edges_from
 from graphdef.ir.operators import Operators
+from graphdef.ir.ranks import sources_among
 
 if TYPE_CHECKING:
     from graphdef.ir.graph import Graph
     from graphdef.ir.node import Node
-
-_MAX_SOURCES = 100
 
 
 class Output(Operators):
@@ -55,10 +53,11 @@ class Output(Operators):
     def replace_uses(self, new: Output, *, keep: Iterable[Node] = ()) -> None:
         """Make all that reads this tensor read `new`, but for the nodes in `keep` and those that `new` comes from.
 
-        Those are looked for among the 100 nodes nearest to it. A signature that returned this tensor returns `new`.
+        A signature that returned this tensor returns `new`.
         """
+        self.graph.check_tensor(self)
         self.graph.check_tensor(new)
-        self._move_uses(new, [*keep, *_nearest_sources(new.node, self.node)])
+        self._move_uses(new, [*keep, *sources_among(self.consumers, new.node, self.node)])
 
     def _move_uses(self, new: Output, keep: Iterable[Node] = ()) -> None:
         graph = self.graph
@@ -93,16 +92,3 @@ class Output(Operators):
 
     def __repr__(self) -> str:
         return f"<Output {self} {self.dtype}>"
-
-
-def _nearest_sources(node: Node, stop: Node) -> list[Node]:
-    """A search of all its ancestors would make each edit as slow as the graph is large."""
-    found, seen = [node], {node, stop}
-    for each in found:
-        for edge in each.in_edges:
-            if edge.src not in seen and edge.src._op not in kinds.NEXT_ITERATION:
-                if len(found) == _MAX_SOURCES:
-                    return found
-                seen.add(edge.src)
-                found.append(edge.src)
-    return found

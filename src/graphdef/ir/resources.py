@@ -19,6 +19,8 @@ def resource_id(node: Node) -> ResourceId:
 
 def holds_state(node: Node) -> bool:
     """Whether it is a variable, a table or some other resource."""
+    if node.op in kinds.TABLE:
+        return True
     if node.num_inputs or node.op in kinds.PLACEHOLDER or node.op == kinds.ARGUMENT:
         return False
     return any(tensor.dtype.is_handle or tensor.dtype.is_ref for tensor in node.outputs)
@@ -37,6 +39,6 @@ def resources_of(nodes: Iterable[Node]) -> set[ResourceId]:
     """The state among some nodes. A function that they call may reach more by name, with no edge to show for it."""
     nodes = list(nodes)
     for function in nodes[0].graph.library.reachable(called_by(nodes), gradients=False) if nodes else ():
-        if not function.schema.attrs and any("HashTable" in op or op in kinds.VARIABLE for op in function.callees):
+        if not function.schema.attrs and not function.callees.isdisjoint(kinds.TABLE | kinds.VARIABLE):
             nodes += function.body.op_nodes()
     return {resource_id(node) for node in nodes if holds_state(node)}

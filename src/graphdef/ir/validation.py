@@ -157,10 +157,11 @@ class _Checker:
     def _check_colocation(self, node: Node) -> None:
         if not attributes.is_list_of(node.attrs.stored[colocation.ATTR], "string"):
             self.report(node, "colocation", f"attribute {quoted(colocation.ATTR)} must be list(string)")
-        for other in colocation.colocated_with(node):
+        # Tracing leaves names of the outer graph in a function, where TensorFlow passes over them.
+        for other in () if self.graph.function else colocation.colocated_with(node):
             if other not in self.graph:
                 message = f"it is colocated with {quoted(other)}, which is not in the graph"
-                self.report(node, "colocation", message, "warning" if self.graph.function else "error")
+                self.report(node, "colocation", message)
 
     def _check_merge(self, node: Node) -> None:
         """TensorFlow's importer waits for exactly one way into a loop: it stalls on none, and aborts on two."""

@@ -10,15 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
+from graphdef import files
 from graphdef.errors import FormatError, GraphWarning, UnsupportedError, located, quoted
-from graphdef.model import files
 from graphdef.rules.calling import check_fits
 from graphdef.tensors import Array
 
 
-def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+def save_arrays(path: Path, arrays: Mapping[str, Array], overwrite: bool) -> None:
     """Write an `.npz` file, one array at a time."""
-    with files.staged(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+    with files.staged(path, overwrite) as draft, zipfile.ZipFile(draft.path, "w") as archive:
         for name in arrays:
             entry = zipfile.ZipInfo(f"{name}.npy")
             if entry.filename != f"{name}.npy" or not name.isprintable():

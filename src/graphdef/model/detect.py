@@ -36,10 +36,15 @@ _JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"[\w -]+"\s*:')
 _OTHER_TEXT = {"ir_version": "an ONNX model", "layer": "a Caffe model", "layers": "a Caffe model"}
 
 
-def parse_model(data: bytes) -> tuple[Message, bool]:
-    """The GraphDef, MetaGraphDef or SavedModel in a file, and whether it was text."""
+def parse_model(data: bytes, is_named_saved_model: bool = False) -> tuple[Message, bool]:
+    """The GraphDef, MetaGraphDef or SavedModel in a file, and whether it was text.
+
+    TensorFlow takes a file of that name for a SavedModel whatever else it resembles, so we do if it can be one.
+    """
     if not data:
         raise FormatError("the file is empty")
+    if is_named_saved_model and (saved_model := reading_as(SavedModel, data)) is not None:
+        return saved_model, False
     if _is_onnx(data):
         raise FormatError("this is an ONNX model, not a TensorFlow one")
     likeness = {kind: _likeness(kind.DESCRIPTOR, memoryview(data), depth=4) for kind in KINDS}
@@ -60,6 +65,23 @@ def parse_model(data: bytes) -> tuple[Message, bool]:
     if likeness[kind] > 0:
         raise FormatError(f"this starts as a binary {kind.DESCRIPTOR.name}, but is truncated or damaged")
     raise FormatError("this is not a GraphDef, MetaGraphDef, SavedModel or checkpoint, or it is truncated or damaged")
+
+
+def reading_as(kind: type[Message], data: bytes) -> Message | None:
+    """The binary message of this kind, if it parses as one that holds any op."""
+    try:
+        message = binary.decode(kind, data)
+    except FormatError:
+        return None
+    metas = message.meta_graphs if kind is SavedModel else [message]
+    graphs = [message] if kind is GraphDef else [meta.graph_def for meta in metas]
+    nodes = (
+        node
+        for graph in graphs
+        for each in (graph.node, *(f.node_def for f in graph.library.function))
+        for node in each
+    )
+    return message if any(node.op for node in nodes) else None
 
 
 def _parse_text(data: bytes) -> Message | None:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import shutil
-import warnings
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from graphdef.errors import GraphWarning, NotFoundError, quoted
+from graphdef import files
+from graphdef.errors import GraphError, InvalidArgumentError, NotFoundError, quoted
 from graphdef.ir.graph import Graph
-from graphdef.model import files
+from graphdef.model import detect
 from graphdef.model.meta_graph import MetaGraph
 from graphdef.model.model import Model
+from graphdef.model.side_files import ASSETS, SideFiles, asset_place, safe_asset_places
+from graphdef.proto import GraphDef, MetaGraphDef
+
+_GRAPH_SUFFIXES = (".pb", ".pbtxt", ".meta")
 
 
 def folder_of(file: Path) -> Path:
@@ -29,29 +31,54 @@ def recognise(meta: MetaGraph, folder: Path) -> None:
             meta.add_asset(node.output(), filename)
 
 
-def at_hand(model: Model, metas: Iterable[MetaGraph]) -> dict[str, Path]:
-    """The files of the assets by name, with a warning for each that is missing."""
-    found = {}
-    for filename in sorted({name for meta in metas for name in meta.assets.values()}):
-        if model._origin.assets_folder and (source := model.asset_path(filename)).is_file():
-            found[filename] = source
-        else:
-            warnings.warn(f"The asset {quoted(filename)} is missing, so the result lacks it too", GraphWarning, 2)
-    return found
-
-
-def copy_into(folder: Path, sources: Mapping[str, Path]) -> None:
-    for filename, source in sources.items():
-        (folder / filename).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, folder / filename)
+def pin(meta: MetaGraph, folder: Path) -> SideFiles:
+    names = (place.partition("/")[2] for place in safe_asset_places(meta.assets.values()))
+    return SideFiles.pin(folder, filter(None, names), ASSETS)
 
 
 def graph_beside(model: Model, file: Path) -> Graph:
     """A copy of the graph whose constants name the assets in the folder beside `file`."""
-    folder, graph = folder_of(file.absolute()), model.graph.copy()
+    folder, graph, at_hand = folder_of(file.absolute()), model.graph.copy(), model._origin.side_files
     for tensor, filename in model.meta.assets.items():
-        source = model.asset_path(filename)
-        if not source.is_file():
-            raise NotFoundError(f"The asset {quoted(filename)} is missing from {files.shown(source.parent)}")
+        if not at_hand.asset(filename) and asset_place(filename) not in at_hand.entries:
+            raise NotFoundError(f"The asset {quoted(filename)} is missing, and the graph needs it")
         graph.redefine(graph.tensor(tensor).node, "Const", attrs={"value": (folder / filename).as_posix()})
     return graph
+
+
+def stage(model: Model, draft: files.Draft, file: Path) -> None:
+    """Add the model's assets to the folder beside `file`, which other models and the user's own files may share."""
+    folder = folder_of(file)
+    for place, source in model._origin.side_files.named_assets(model.meta.assets.values()).readable().items():
+        filename = place.partition("/")[2]
+        if (folder / filename).is_file():
+            if source.has_same_content(files.PinnedFile(folder / filename)):
+                continue
+            _require_sole_owner(file, place)
+        source.copy_to(folder_of(draft.path) / filename)
+
+
+def _require_sole_owner(file: Path, place: str) -> None:
+    """An asset may be replaced only with the one model that uses it."""
+    candidates = dict.fromkeys([file, *map(file.with_suffix, _GRAPH_SUFFIXES)])
+    owners = [other for other in candidates if other.is_file() and place in _assets_of(other).entries]
+    if owners != [file]:
+        others = [other for other in owners if other != file]
+        whose = f"{files.shown(others[0])} uses it" if others else "it belongs to no model that is being replaced"
+        taken = folder_of(file) / place.partition("/")[2]
+        raise InvalidArgumentError(
+            f"Cannot write {files.shown(file)}: another {files.shown(taken)} is there, and {whose}. Choose another name"
+        )
+
+
+def _assets_of(file: Path) -> SideFiles:
+    try:
+        message, _ = detect.parse_model(files.read_file(file))
+        if isinstance(message, MetaGraphDef):
+            return pin(MetaGraph.adopt(message), folder_of(file))
+        if isinstance(message, GraphDef):
+            recognise(meta := MetaGraph(Graph._adopt(message)), folder_of(file))
+            return pin(meta, folder_of(file))
+    except GraphError:
+        pass
+    return SideFiles()

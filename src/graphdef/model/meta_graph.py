@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
-from graphdef.errors import GraphWarning
+from graphdef.errors import FormatError, GraphWarning
 from graphdef.ir import kinds
+from graphdef.ir.custom_gradients import StoredGradient
 from graphdef.ir.graph import Graph
+from graphdef.ir.library import FunctionLibrary
 from graphdef.ir.names import parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.model import references
+from graphdef.model.history import History, Rename
 from graphdef.model.references import References
 from graphdef.model.signatures import Signatures
-from graphdef.proto import MetaGraphDef, binary
+from graphdef.proto import MetaGraphDef, SavedObjectGraph, VariableDef, binary
 from graphdef.schema.registry import OpRegistry
 
 SERVE = "serve"
 INIT_SIGNATURE = "__saved_model_init_op"
 INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 TABLE_INITIALIZERS = "table_initializer"
+LOCAL_VARIABLES = "local_variables"
 TABLE_INIT_NODE = "init_all_tables"
 
 
@@ -36,7 +41,7 @@ class MetaGraph:
         self._references: References | None = None
         self._was_edited = False
         self._captures: dict[int, int] = {}
-        self._original_at = graph.revision  # the last at which the graph is known to compute what it first did
+        self.history = History()
         graph._listeners.append(self)
 
     @classmethod
@@ -56,6 +61,8 @@ class MetaGraph:
             proto.graph_def.SetInParent()
         meta = cls(graph, proto)
         meta._find_captures()
+        graph.library._stored_gradients = _stored_gradients(graph.library, proto.object_graph_def)
+        meta.history = meta.history.from_here(graph, proto)
         return meta
 
     def _find_captures(self) -> None:
@@ -83,17 +90,21 @@ class MetaGraph:
     def is_edited(self) -> bool:
         return self._was_edited or self.graph.is_edited
 
-    @property
-    def may_compute_otherwise(self) -> bool:
-        return self.graph.revision != self._original_at
-
     @contextmanager
     def keeping_results(self) -> Iterator[None]:
-        """Edits made inside it change no result of a signature."""
-        was_original = not self.may_compute_otherwise
+        """Edits made inside it change no result, and so make nothing stale."""
+        self.history = self.history.up_to_now(self.graph, self.proto)
         yield
-        if was_original:
-            self._original_at = self.graph.revision
+        self.history = self.history.from_here(self.graph, self.proto)
+
+    @contextmanager
+    def editing_everywhere(self) -> Iterator[None]:
+        """Edits made inside it are made to all functions alike, so methods and signatures stay in step."""
+        with self.keeping_results():
+            before = self.graph.revision, self.graph.library.revision
+            yield
+        if before != (self.graph.revision, self.graph.library.revision):
+            self.history = replace(self.history, has_new_results=True)
 
     @property
     def proto(self) -> MetaGraphDef:
@@ -129,10 +140,10 @@ class MetaGraph:
         return {op for op in ops if op not in library or op in self.graph.ops}
 
     def copy(self) -> MetaGraph:
-        return _restore(self.graph.copy(), self.proto, self._captures, self._was_edited, self._original_at)
+        return _restore(self.graph.copy(), self.proto, self._captures, self._was_edited, self.history)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.graph, binary.encode(self.proto), self._captures, self._was_edited, self._original_at)
+        return _restore, (self.graph, binary.encode(self.proto), self._captures, self._was_edited, self.history)
 
     @property
     def tags(self) -> list[str]:
@@ -153,27 +164,40 @@ class MetaGraph:
         """What must run once after the variables are restored, such as the initialisers of tables."""
         signatures = self.proto.signature_def
         infos = signatures[INIT_SIGNATURE].outputs.values() if INIT_SIGNATURE in signatures else ()
-        candidates = (
-            [info.name for info in infos],
-            *map(self.collection, (*INIT_COLLECTIONS, TABLE_INITIALIZERS)),
-            [TABLE_INIT_NODE],
-        )
-        names = next(filter(None, candidates))
-        return list(filter(None, (self.graph.find(parse_input(name)[0]) for name in names)))
+        candidates = ([info.name for info in infos], *map(self.collection, INIT_COLLECTIONS))
+        # With no init op, tf.saved_model.load initialises the tables and the local variables.
+        by_default = self.collection(TABLE_INITIALIZERS) or [TABLE_INIT_NODE]
+        names = next(filter(None, candidates), None) or [*self._local_initialisers(), *by_default]
+        return list(filter(None, (self.graph.find(parse_input(name)[0]) for name in dict.fromkeys(names))))
+
+    def _local_initialisers(self) -> list[str]:
+        collections = self.proto.collection_def
+        listed = collections[LOCAL_VARIABLES].bytes_list.value if LOCAL_VARIABLES in collections else ()
+        try:
+            return [binary.decode(VariableDef, variable).initializer_name for variable in listed]
+        except FormatError:
+            return []  # a collection of the user's own under the usual key
 
     @property
     def assets(self) -> dict[str, str]:
         """For each tensor that is fed the path of an asset, the asset's file name."""
-        assets, collections = list(self.proto.asset_file_def), self.proto.collection_def
-        if not assets and references.ASSETS_COLLECTION in collections:
-            assets = list(map(references.unpack_asset, collections[references.ASSETS_COLLECTION].any_list.value))
-        return {asset.tensor_info.name: asset.filename for asset in assets}
+        return assets_of(self.proto)
 
     def add_asset(self, tensor: Output, filename: str) -> None:
         self.edit().asset_file_def.add(tensor_info={"name": tensor.name}, filename=filename)
 
     def set_init_op(self, node: Node) -> None:
-        self.edit().collection_def[INIT_COLLECTIONS[0]].node_list.value[:] = [node.name]
+        proto = self.edit()
+        proto.signature_def.pop(INIT_SIGNATURE, None)
+        proto.collection_def.pop(INIT_COLLECTIONS[1], None)
+        proto.collection_def[INIT_COLLECTIONS[0]].node_list.value[:] = [node.name]
+
+    def note_new_results(self, signatures: Iterable[str]) -> None:
+        """These now give results that the model's methods do not."""
+        self.history = self.history.up_to_now(self.graph, self.proto, list(signatures))
+
+    def note_rename(self, signature: str, side: str | None, old: str, new: str) -> None:
+        self.history = self.history.with_rename(Rename(signature, side, old, new))
 
     # Following the graph
 
@@ -199,6 +223,32 @@ class MetaGraph:
                 warnings.warn(f"Removing {node} also removed {entry.label}", GraphWarning, stacklevel=3)
 
 
+def _stored_gradients(library: FunctionLibrary, objects: SavedObjectGraph) -> dict[str, StoredGradient]:
+    """The object graph says what each has captured, and for which inputs it gives a gradient."""
+    functions, found = objects.concrete_functions, {}
+    entries = [entry for entry in library._read.registered_gradients if entry.gradient_func in functions]
+    places: dict[int, dict[str, str | int]] = {}
+    for name, concrete in functions.items() if entries else ():
+        for position, id in enumerate(concrete.bound_inputs, -len(concrete.bound_inputs)):
+            tensor = objects.nodes[id].captured_tensor if 0 <= id < len(objects.nodes) else None
+            place = {tensor.concrete_function: tensor.name} if tensor and tensor.name else {name: position}
+            places.setdefault(id, {}).update(place)
+    for entry in entries:
+        concrete = functions[entry.gradient_func]
+        results = enumerate(concrete.output_signature.list_value.values)
+        inputs = tuple(index for index, result in results if not result.HasField("none_value"))
+        captures = tuple(places[id] for id in concrete.bound_inputs)
+        found[entry.registered_op_type] = StoredGradient(entry.gradient_func, captures, inputs)
+    return found
+
+
+def assets_of(proto: MetaGraphDef) -> dict[str, str]:
+    assets, collections = list(proto.asset_file_def), proto.collection_def
+    if not assets and references.ASSETS_COLLECTION in collections:
+        assets = list(map(references.unpack_asset, collections[references.ASSETS_COLLECTION].any_list.value))
+    return {asset.tensor_info.name: asset.filename for asset in assets}
+
+
 def _drop_empty_init_op(proto: MetaGraphDef) -> None:
     """TensorFlow's loaders refuse a declaration whose node was removed."""
     if INIT_SIGNATURE in proto.signature_def and not proto.signature_def[INIT_SIGNATURE].outputs:
@@ -208,7 +258,7 @@ def _drop_empty_init_op(proto: MetaGraphDef) -> None:
             del proto.collection_def[key]
 
 
-def _restore(graph: Graph, proto: object, captures: dict[int, int], was_edited: bool, original_at: int) -> MetaGraph:
+def _restore(graph: Graph, proto: object, captures: dict[int, int], was_edited: bool, history: History) -> MetaGraph:
     meta = MetaGraph(graph, binary.own(MetaGraphDef, proto))
-    meta._captures, meta._was_edited, meta._original_at = captures, was_edited, original_at
+    meta._captures, meta._was_edited, meta.history = captures, was_edited, history
     return meta

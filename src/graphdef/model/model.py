@@ -7,13 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from graphdef import files
 from graphdef.errors import InvalidArgumentError, NotFoundError, listed, quoted
 from graphdef.ir.function import called_by
 from graphdef.ir.graph import Graph, check_graph
-from graphdef.model import files
+from graphdef.model.constant_weights import ConstantWeights
+from graphdef.model.history import History
 from graphdef.model.meta_graph import SERVE, MetaGraph
+from graphdef.model.side_files import ASSETS, EXTRA_ASSETS, SideFiles, asset_place
 from graphdef.model.signatures import Signatures
-from graphdef.model.weights import ConstantWeights, VariableWeights, Weights
+from graphdef.model.warmup import Interface
+from graphdef.model.weights import VariableWeights, Weights
 
 Format = Literal["graphdef", "metagraph", "saved_model", "checkpoint"]
 
@@ -31,9 +35,12 @@ class Origin:
     """A SavedModel message without its MetaGraphs."""
     folder: Path | None = None
     """A SavedModel's folder."""
-    companions: tuple[str, ...] | None = None
-    """The entries of `folder` that belong to the model, if not all do."""
+    owns_folder: bool = False
+    """Whether what else is in `folder` goes with the model."""
     assets_folder: Path | None = None
+    side_files: SideFiles = field(default_factory=SideFiles)
+    warmed_up: Interface | None = None
+    """The signatures for which its warm-up requests were written."""
 
 
 class Model:
@@ -88,10 +95,9 @@ class Model:
         folder = self._origin.assets_folder
         if folder is None:
             raise NotFoundError(f"The asset {quoted(filename)} is not at hand: the model has no folder of assets")
-        if Path(filename).anchor or ".." in Path(filename).parts:
-            raise InvalidArgumentError(f"The asset {quoted(filename)} leads out of the model's folder of assets")
+        place = asset_place(filename)
         if self._origin.folder is not None:
-            return files.inside(self._origin.folder, Path(folder.name, filename))
+            return files.inside(self._origin.folder, place)
         return files.inside(folder, filename)
 
     def drop_unreachable_functions(self) -> None:
@@ -156,7 +162,10 @@ def as_model(source: Model | Graph) -> Model:
 
 
 def derived(model: Model, graph: Graph) -> Model:
-    """A new model of a graph that was made from this one's. It has the folder of assets, and nothing else."""
+    """A new model of a graph that was made from this one's. It has the assets, and nothing else."""
     graph._listeners.clear()
-    origin = Origin(folder=model._origin.folder, assets_folder=model._origin.assets_folder, companions=())
-    return Model._of([MetaGraph(graph)], None, origin, None)
+    old, meta = model._origin, MetaGraph(graph)
+    meta.history = History(model.meta.history.renames)
+    side_files = old.side_files.under(ASSETS, EXTRA_ASSETS)
+    origin = Origin(folder=old.folder, assets_folder=old.assets_folder, side_files=side_files, warmed_up=old.warmed_up)
+    return Model._of([meta], None, origin, None)

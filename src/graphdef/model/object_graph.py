@@ -15,6 +15,7 @@ from graphdef.ir.names import as_valid_name
 from graphdef.ir.outlining import make_function
 from graphdef.ir.output import Output
 from graphdef.ir.traversal import needed_nodes
+from graphdef.model import stale_objects
 from graphdef.model.meta_graph import INIT_COLLECTIONS, INIT_SIGNATURE, MetaGraph
 from graphdef.model.signatures import Signature, known_shape
 from graphdef.model.variables import Bindings
@@ -25,28 +26,45 @@ from graphdef.schema.attributes import encode
 _SIGNATURES = "signatures"
 
 
-def bring_up_to_date(meta: MetaGraph, weights: VariableWeights | None, proto: MetaGraphDef) -> None:
-    """Update `proto`, which has just been written from `meta`."""
-    if not meta.is_edited or not proto.HasField("object_graph_def"):
-        return
-    work = meta.copy()
+def bring_up_to_date(meta: MetaGraph, weights: VariableWeights | None, proto: MetaGraphDef) -> bool:
+    """Update `proto`, which has just been written from `meta`. Returns whether Keras's description still holds."""
+    if not proto.HasField("object_graph_def"):
+        return True
+    stale_objects.refuse_weights_that_were_copied(meta, weights)
+    if not meta.is_edited:
+        return True
+    work, objects = meta.copy(), proto.object_graph_def
+    history = meta.history.up_to_now(meta.graph, meta.proto)
     try:
         work.add_captures(Bindings(work, weights).restored_objects())
-        _check_what_objects_name(work, proto.object_graph_def)
-        _check_initialisers(work, proto.object_graph_def)
-        _update_signatures(work, proto.object_graph_def)
+        _check_what_objects_name(work, objects)
+        _check_initialisers(work, objects)
+        _update_signatures(work, objects)
     except GraphError as error:
-        # Without one, tf.saved_model.load reads the model as the Session loader does.
-        proto.ClearField("object_graph_def")
-        if INIT_SIGNATURE in proto.signature_def:  # it would then take this for a signature, and not feed its assets
-            del proto.signature_def[INIT_SIGNATURE]
-            for node in meta.init_ops[:1]:
-                proto.collection_def[INIT_COLLECTIONS[0]].node_list.value[:] = [node.name]
-        warnings.warn(
-            f"The object graph is left out, so tf.saved_model.load gives only the signatures: {error}", GraphWarning, 5
+        _leave_out(meta, proto)
+        message = f"The object graph is left out, so tf.saved_model.load gives only the signatures: {error}"
+        warnings.warn(message, GraphWarning, 6)
+        return False
+    proto.graph_def.library.CopyFrom(work.graph.library.to_proto())
+    methods = stale_objects.drop_methods(objects, history.stale_functions)
+    left_out = [f"the methods {listed(methods, 3)}"] if methods else []
+    if history.has_new_results and stale_objects.drop_keras_identity(objects):
+        left_out.append("the description from which Keras builds the model")
+    if left_out:
+        message = (
+            f"The signatures have the edit. What would give the old answers is left out: {', and '.join(left_out)}"
         )
-    else:
-        proto.graph_def.library.CopyFrom(work.graph.library.to_proto())
+        warnings.warn(message, GraphWarning, 6)
+    return not history.has_new_results
+
+
+def _leave_out(meta: MetaGraph, proto: MetaGraphDef) -> None:
+    """With no object graph, tf.saved_model.load reads the model as the Session loader does."""
+    proto.ClearField("object_graph_def")
+    if INIT_SIGNATURE in proto.signature_def:  # it would then take this for a signature, and not feed its assets
+        del proto.signature_def[INIT_SIGNATURE]
+        for node in meta.init_ops[:1]:
+            proto.collection_def[INIT_COLLECTIONS[0]].node_list.value[:] = [node.name]
 
 
 def _check_what_objects_name(meta: MetaGraph, objects: SavedObjectGraph) -> None:
@@ -77,29 +95,11 @@ def _update_signatures(meta: MetaGraph, objects: SavedObjectGraph) -> None:
     children = _signature_map(objects).children
     existing = {child.local_name: child.node_id for child in children if 0 <= child.node_id < len(objects.nodes)}
     del children[:]
-    changed = []
     for name, signature in meta.signatures.items():
         candidates = [existing[name]] if name in existing else []
         candidates += existing.values()  # it may have been renamed
-        id = next((id for id in candidates if _is_plain_call(meta, signature, objects, objects.nodes[id])), None)
-        if id is None and name in existing and _does_more_than_call(meta, signature):
-            changed.append(name)
+        id = next((id for id in candidates if _is_plain_call(meta, name, signature, objects, objects.nodes[id])), None)
         children.add(local_name=name, node_id=_add_function(meta, name, signature, objects) if id is None else id)
-    if changed and meta.may_compute_otherwise and (methods := _functions_of_root(objects)):
-        message = (
-            f"The signature {listed(changed)} is edited; the model's methods ({listed(methods, 3)}) are as they were"
-        )
-        warnings.warn(message, GraphWarning, 6)
-
-
-def _does_more_than_call(meta: MetaGraph, signature: Signature) -> bool:
-    nodes = needed_nodes(meta.graph, signature.outputs.values(), signature.inputs.values())
-    return sum(node.num_inputs > 0 for node in nodes) > 1
-
-
-def _functions_of_root(objects: SavedObjectGraph) -> list[str]:
-    children = (child for child in objects.nodes[0].children if 0 <= child.node_id < len(objects.nodes))
-    return [child.local_name for child in children if objects.nodes[child.node_id].HasField("function")]
 
 
 def _signature_map(objects: SavedObjectGraph) -> Message:
@@ -113,10 +113,10 @@ def _signature_map(objects: SavedObjectGraph) -> Message:
     return signature_map
 
 
-def _is_plain_call(meta: MetaGraph, signature: Signature, objects: SavedObjectGraph, node: Message) -> bool:
+def _is_plain_call(meta: MetaGraph, key: str, signature: Signature, objects: SavedObjectGraph, node: Message) -> bool:
     """Whether the signature does nothing but call the function of the object `node`, under the same keys."""
     name, keywords = node.bare_concrete_function.concrete_function_name, node.bare_concrete_function.argument_keywords
-    outputs = [tensor for _, tensor in sorted(signature.outputs.items())]
+    outputs = list(signature.outputs.values())
     if name not in objects.concrete_functions or not outputs or sorted(keywords) != sorted(signature.inputs):
         return False
     call, concrete = outputs[0].node, objects.concrete_functions[name]
@@ -125,8 +125,8 @@ def _is_plain_call(meta: MetaGraph, signature: Signature, objects: SavedObjectGr
     given, captured = call.inputs[: len(keywords)], call.inputs[len(keywords) :]
     arguments = meta.graph.library[name].arguments
     return (
-        sorted(concrete.output_signature.dict_value.fields) == sorted(signature.outputs)
-        and given == [signature.inputs[key] for key in keywords]
+        sorted(concrete.output_signature.dict_value.fields) == sorted(meta.proto.signature_def[key].outputs)
+        and given == [signature.inputs[keyword] for keyword in keywords]
         and all(known_shape(ours) == known_shape(theirs) for ours, theirs in zip(given, arguments))
         and [meta.captures.get(tensor.node) for tensor in captured] == list(concrete.bound_inputs)
     )
@@ -134,11 +134,11 @@ def _is_plain_call(meta: MetaGraph, signature: Signature, objects: SavedObjectGr
 
 def _add_function(meta: MetaGraph, name: str, signature: Signature, objects: SavedObjectGraph) -> int:
     graph, captures, assets = meta.graph, meta.captures, meta.assets
-    inputs, outputs = (dict(sorted(side.items())) for side in (signature.inputs, signature.outputs))
+    inputs, outputs = dict(sorted(signature.inputs.items())), dict(signature.outputs)
     stops = [*inputs.values(), *(node.output() for node in captures)]
     needed = needed_nodes(graph, outputs.values(), stops)
     for node in needed:
-        if node.op in kinds.VARIABLE or "HashTable" in node.op or f"{node.name}:0" in assets:
+        if node.op in kinds.VARIABLE or node.op in kinds.TABLE or f"{node.name}:0" in assets:
             raise UnsupportedError(f"signature {quoted(name)} needs {node}, which none of its objects stands for")
     read = {tensor for node in needed for tensor in node.inputs} | set(outputs.values())
     captured = [node.output() for node in captures if node.output() in read and node.output() not in inputs.values()]
@@ -153,7 +153,7 @@ def _add_function(meta: MetaGraph, name: str, signature: Signature, objects: Sav
     concrete.bound_inputs.extend(captures[tensor.node] for tensor in captured)
     no_positional = StructuredValue(tuple_value={})
     concrete.canonicalized_input_signature.tuple_value.values.extend([no_positional, _specs(inputs)])
-    concrete.output_signature.CopyFrom(_specs(outputs))
+    concrete.output_signature.CopyFrom(_output_specs(meta, name))
     bare = objects.nodes.add().bare_concrete_function
     bare.concrete_function_name = function_name
     bare.argument_keywords.extend(inputs)
@@ -167,4 +167,19 @@ def _specs(tensors: dict[str, Output]) -> StructuredValue:
         spec = specs.dict_value.fields[key].tensor_spec_value
         spec.name, spec.dtype = key, tensor.dtype.base.enum
         spec.shape.CopyFrom(known_shape(tensor).to_proto())
+    return specs
+
+
+def _output_specs(meta: MetaGraph, name: str) -> StructuredValue:
+    """A sparse or ragged result comes back as one, and not in its parts."""
+    infos, tensors = meta.proto.signature_def[name].outputs, meta.signatures[name].outputs
+    specs = _specs({key: tensors[key] for key in infos if infos[key].name})
+    for key, info in infos.items():
+        spec = specs.dict_value.fields[key].type_spec_value
+        if info.HasField("composite_tensor"):
+            spec.CopyFrom(info.composite_tensor.type_spec)
+        elif info.HasField("coo_sparse"):
+            spec.type_spec_class, spec.type_spec_class_name = spec.SPARSE_TENSOR_SPEC, "SparseTensorSpec"
+            spec.type_state.tuple_value.values.add(tensor_shape_value=info.tensor_shape)
+            spec.type_state.tuple_value.values.add(tensor_dtype_value=info.dtype)
     return specs

@@ -53,7 +53,7 @@ def guess_roles(graph: Graph) -> Roles:
         and not _is_leftover(node, in_loops)
     ]
     fed = set(graph.descendants([*inputs, *(node for node in working if _PIPELINE_OP.fullmatch(node.op))]))
-    computed = [node for node in ends if not _is_storage(node)]
+    computed = [node for node in ends if not is_stored_value(node)]
     outputs = [node for node in computed if node in fed] or computed or ends
     outputs = [node for node in outputs if not _is_statistic(node)] or outputs
     if any("Apply" in node.op or _GRADIENT_SCOPE.search(node.name) for node in support):
@@ -82,7 +82,7 @@ def _support_nodes(graph: Graph, order: list[Node]) -> tuple[set[Node], set[Node
     chore_ops, watcher_ops = set(filter(_CHORE_OP.fullmatch, ops)), set(filter(_WATCHER_OP.fullmatch, ops))
     chores = {node for node in order if node.op in chore_ops}
     watchers = {node for node in order if node.op in watcher_ops or _GRADIENT_SCOPE.search(node.name)}
-    if all(node in watchers or _is_storage(node) or node.op in _INPUT_OPS for node in order):
+    if all(node in watchers or is_stored_value(node) or node.op in _INPUT_OPS for node in order):
         watchers = set()
 
     # All that follows from a saver's file name is the saver, and all that follows from a gradient is training.
@@ -118,7 +118,7 @@ def _producer(node: Node) -> Node:
     return sources[0] if node.op == "Identity" and sources else node
 
 
-def _is_storage(node: Node) -> bool:
+def is_stored_value(node: Node) -> bool:
     return _producer(node).op in _STORAGE_OPS or any(tensor.dtype.is_handle for tensor in node.outputs)
 
 

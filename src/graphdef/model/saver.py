@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from graphdef.errors import NotFoundError
+from graphdef import dtypes
+from graphdef.errors import UnsupportedError
 from graphdef.ir import kinds
 from graphdef.ir.node import Node
-from graphdef.model.meta_graph import MetaGraph
+from graphdef.ir.output import Output
+from graphdef.model.meta_graph import LOCAL_VARIABLES, MetaGraph
 from graphdef.model.model import Model
-from graphdef.model.variables import Bindings
+from graphdef.model.variables import Bindings, require_values
 from graphdef.model.weights import Source
 from graphdef.proto import SaverDef, VariableDef, binary
 
@@ -19,27 +21,61 @@ def loadable(model: Model) -> Model:
     if model.format == "saved_model" or len(model.meta_graphs) > 1:
         return model
     meta = model.meta
+    require_values(meta, model.variables)
     lacks_init_op = meta.init_ops and not meta.has_declared_init_op
-    lacks_saver = model.variables is None or not meta.proto.HasField("saver_def")
-    if not lacks_init_op and not (lacks_saver and meta.graph.select(op=kinds.VARIABLE)):
+    lacks_saver = not meta.proto.HasField("saver_def") and meta.graph.select(op=kinds.VARIABLE)
+    if not (lacks_init_op or lacks_saver or _paths_in_signatures(meta)):
         return model
     model = model.copy()
     add_missing_saver(model)
-    if lacks_init_op:
-        name = model.graph.unique_name("init_on_load")
-        model.meta.set_init_op(model.graph.add_op("NoOp", [], name=name, control_inputs=model.meta.init_ops))
+    meta, graph = model.meta, model.graph
+    assignments = [_hand_over_path(meta, path) for path in _paths_in_signatures(meta)]
+    if lacks_init_op or assignments:
+        name = graph.unique_name("init_on_load")
+        meta.set_init_op(graph.add_op("NoOp", [], name=name, control_inputs=[*meta.init_ops, *assignments]))
     return model
+
+
+def _served_nodes(meta: MetaGraph) -> list[Node]:
+    return meta.graph.ancestors(
+        tensor for signature in meta.signatures.values() for tensor in signature.outputs.values()
+    )
+
+
+def _paths_in_signatures(meta: MetaGraph) -> list[Output]:
+    if not (assets := meta.assets):
+        return []
+    return [node.output() for node in _served_nodes(meta) if f"{node.name}:0" in assets]
+
+
+def _hand_over_path(meta: MetaGraph, path: Output) -> Node:
+    """A loader feeds the path of an asset to the init op alone. So that stores it in a variable, for the signatures."""
+    graph, name = meta.graph, meta.graph.unique_name(f"{path.node.name}/path")
+    initialising = set(graph.ancestors(meta.init_ops))
+    variable = graph.add_op("VarHandleOp", name=name, attrs={"dtype": dtypes.string, "shape": [], "shared_name": name})
+    assign = graph.add_op("AssignVariableOp", [variable, path], name=graph.unique_name(f"{name}/assign"))
+    read = graph.add_op(
+        "ReadVariableOp", [variable], name=graph.unique_name(f"{name}/read"), attrs={"dtype": dtypes.string}
+    )
+    shared = (initialising & set(_served_nodes(meta))).intersection(graph.descendants(path)) - {path.node}
+    if shared:
+        raise UnsupportedError(f"{min(shared, key=str)} uses the path of an asset both on loading and in a signature")
+    path._move_uses(read.output(), keep=[assign, *initialising])
+    listing = VariableDef(
+        variable_name=variable.output().name,
+        initializer_name=assign.name,
+        snapshot_name=read.output().name,
+        is_resource=True,
+    )
+    meta.edit().collection_def[LOCAL_VARIABLES].bytes_list.value.append(binary.encode(listing))
+    return assign
 
 
 def add_missing_saver(model: Model) -> None:
     """A SavedModel's variables are restored by its saver. A bare graph that was given a checkpoint has none."""
     meta, bindings = model.meta, Bindings(model.meta, model.variables)
-    variables = meta.graph.select(op=kinds.VARIABLE)
-    if model.variables is None:
-        if bindings.restored.variables:
-            raise NotFoundError("A SavedModel needs the values of its variables; give --checkpoint")
-    elif not meta.proto.HasField("saver_def"):
-        sources = {node: source for node in variables if (source := bindings.source(node))}
+    if model.variables is not None and not meta.proto.HasField("saver_def"):
+        sources = {node: source for node in meta.graph.select(op=kinds.VARIABLE) if (source := bindings.source(node))}
         if sources:
             add_saver(meta, sources)
 

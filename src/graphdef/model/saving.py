@@ -5,32 +5,34 @@ from __future__ import annotations
 import importlib
 import os
 import re
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from graphdef.errors import GraphWarning, InvalidArgumentError, UnsupportedError, quoted
-from graphdef.ir import kinds
-from graphdef.model import files, frozen_assets, object_graph, saved_model
+from graphdef import files
+from graphdef.errors import InvalidArgumentError, UnsupportedError, quoted
+from graphdef.model import frozen_assets, object_graph, saved_model
+from graphdef.model.checkpoint import files_of_checkpoint
+from graphdef.model.encoding import encoded
 from graphdef.model.model import Model
-from graphdef.proto import MetaGraphDef, binary
+from graphdef.model.variables import may_use_checkpoint, require_values
+from graphdef.proto import MetaGraphDef
 
 _SUFFIXES = {".pb": "graphdef", ".pbtxt": "graphdef", ".meta": "metagraph", ".onnx": "onnx", ".npz": "weights"}
+_EXTENSION = re.compile(r".*\.([^\W\d_][^.]*|[0-9]+[a-z]\w*)", re.DOTALL)  # `model-1.5` has none
 
 
 def format_of(path: files.StrPath) -> str:
     """`graphdef`, `metagraph`, `saved_model`, `onnx` or `weights`."""
-    name, suffix = Path(path).name, Path(path).suffix.lower()
+    name = files.as_path(path).name
     if os.fspath(path).endswith(("/", os.sep)):
         return "saved_model"
-    if name in (saved_model.BINARY, saved_model.TEXT):
+    if name in saved_model.MESSAGE_FILES:
         raise InvalidArgumentError(f"To write a SavedModel, name its folder and not {name}")
-    if name.endswith(".meta.pbtxt"):
+    if name.lower().endswith(".meta.pbtxt"):
         return "metagraph"
-    if suffix in _SUFFIXES:
-        return _SUFFIXES[suffix]
-    if re.fullmatch(r"\.[a-z]{2,8}|\.h5", suffix) and not Path(path).is_dir():
+    for suffix, kind in _SUFFIXES.items():
+        if name.lower().endswith(suffix):
+            return kind
+    if _EXTENSION.fullmatch(name.lower()) and not os.path.isdir(path):
         raise InvalidArgumentError(
             f"Cannot tell a format from the name {quoted(name)}: "
             f"end it in {', '.join(_SUFFIXES)}, or in / for a SavedModel"
@@ -45,14 +47,14 @@ def save(model: Model, destination: files.StrPath, overwrite: bool, text: bool |
         raise UnsupportedError("A checkpoint holds no graph: write it to an .npz file, or open its .meta file instead")
     if kind != "saved_model" and os.path.isdir(path):
         raise InvalidArgumentError(f"Cannot write {files.shown(path)}: a folder of that name is in the way")
-    as_text = bool(text) or path.suffix.lower() == ".pbtxt"
+    as_text = bool(text) or path.name.lower().endswith(".pbtxt")
     if kind == "weights":
-        _write_weights(model, path)
+        _write_weights(model, path, overwrite)
     elif kind == "onnx":  # the export builds on the passes, which build on models
         importlib.import_module("graphdef.onnx.conversion").to_onnx(model, path, overwrite=overwrite)
     elif kind == "saved_model":
         keeps_text = text is None and model.format == "saved_model" and model._origin.is_text
-        saved_model.write(model, path, bool(text) or keeps_text)
+        saved_model.write(model, path, bool(text) or keeps_text, overwrite)
     elif kind == "metagraph":
         _write_meta_graph(model, path, as_text, overwrite)
     else:
@@ -60,54 +62,57 @@ def save(model: Model, destination: files.StrPath, overwrite: bool, text: bool |
 
 
 def _write_graph_def(model: Model, path: Path, as_text: bool, overwrite: bool) -> None:
-    graph = model.graph
-    if model.variables is not None and graph.select(op=kinds.VARIABLE):
-        warnings.warn(
-            "A GraphDef cannot hold the values of variables; `freeze` turns them into constants", GraphWarning, 4
-        )
-    has_assets = model.format == "graphdef" and bool(model.meta.assets)
-    if has_assets:
-        graph = frozen_assets.graph_beside(model, path)
-    with _assets_beside(model, path, overwrite) if has_assets else nullcontext(), files.staged(path) as draft:
-        if as_text:
-            draft.write_bytes(files.text_of(graph.to_proto()))
-        elif model.format == "graphdef" and not graph.is_edited:
-            draft.write_bytes(binary.encode(graph.to_proto(), like=model._origin.data))
+    if model.variables is not None and may_use_checkpoint(model.meta):
+        model = importlib.import_module("graphdef.passes.convert").with_constant_weights(model)
+    has_assets = bool(model.meta.assets and model._origin.assets_folder)
+    graph = frozen_assets.graph_beside(model, path) if has_assets else model.graph
+    with files.staged(path, overwrite, has_siblings=has_assets) as draft:
+        if as_text or (model.format == "graphdef" and not graph.is_edited):
+            draft.path.write_bytes(encoded(graph.to_proto(), as_text, model._origin.data))
         else:
-            files.write_chunks(draft, graph._to_chunks())
+            files.write_chunks(draft.path, graph._to_chunks())
+        if has_assets:
+            frozen_assets.stage(model, draft, path)
 
 
 def _write_meta_graph(model: Model, path: Path, as_text: bool, overwrite: bool) -> None:
     message = MetaGraphDef()
     model.meta.write_into(message)
     object_graph.bring_up_to_date(model.meta, model.variables, message)
-    with _assets_beside(model, path, overwrite), files.staged(path, flushes=False) as draft:
-        draft.write_bytes(files.text_of(message) if as_text else binary.encode(message, like=model._origin.data))
-        files.flush(draft)
+    with files.staged(path, overwrite, has_siblings=model.variables is not None or bool(model.meta.assets)) as draft:
+        draft.path.write_bytes(encoded(message, as_text, model._origin.data))
+        frozen_assets.stage(model, draft, path)
         if model.variables is not None:
-            prefix = path.with_name(path.name.removesuffix(".pbtxt")).with_suffix("")
-            files.check_destination(prefix.with_name(f"{prefix.name}.index"), overwrite)
-            model.variables.save(prefix)
+            prefix = re.sub(r"(?i)\.meta(\.pbtxt)?\Z", "", path.name)
+            model.variables.stage(draft, prefix)
+            _spare_shared_checkpoint(draft, path, prefix)
 
 
-@contextmanager
-def _assets_beside(model: Model, path: Path, overwrite: bool) -> Iterator[None]:
-    """The assets take their place only if the file has taken its own."""
-    sources, folder = frozen_assets.at_hand(model, [model.meta]), frozen_assets.folder_of(path)
-    if not sources:
-        yield
+def _spare_shared_checkpoint(draft: files.Draft, path: Path, prefix: str) -> None:
+    """A checkpoint may be replaced only with the one `.meta` file that uses it. An equal one stays as it is."""
+    index = path.with_name(f"{prefix}.index")
+    if not index.is_file():
         return
-    files.check_destination(folder, overwrite)
-    with files.staged(folder, flushes=False) as draft:
-        frozen_assets.copy_into(draft, sources)
-        files.flush(draft)
-        yield
+    made, there = (files_of_checkpoint(folder, prefix) for folder in (draft.folder, draft.real_folder))
+    pairs = ((files.PinnedFile(draft.folder / name), files.PinnedFile(draft.real_folder / name)) for name in made)
+    if made == there and all(new.has_same_content(old) for new, old in pairs):
+        for name in made:
+            (draft.folder / name).unlink()
+            draft.obsolete.remove(name)
+        return
+    candidates = dict.fromkeys([path, *(path.with_name(f"{prefix}{end}") for end in (".meta", ".meta.pbtxt"))])
+    if (owners := [file for file in candidates if file.is_file()]) != [path]:
+        whose = f"{files.shown(owners[-1])} uses" if owners else "no model that is being replaced owns"
+        raise InvalidArgumentError(
+            f"Cannot write {files.shown(path)}: {files.shown(index)} is another checkpoint, which {whose}. "
+            "Choose another name"
+        )
 
 
-def _write_weights(model: Model, path: Path) -> None:
+def _write_weights(model: Model, path: Path, overwrite: bool) -> None:
     from graphdef.model import arrays
 
-    weights = model.weights
-    if not weights:
+    require_values(model.meta, model.variables)
+    if not model.weights:
         raise InvalidArgumentError("The model has no weights: no checkpoint was found, and it has no constant arrays")
-    arrays.save_arrays(path, weights)
+    arrays.save_arrays(path, model.weights, overwrite)

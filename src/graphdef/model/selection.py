@@ -11,8 +11,10 @@ from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.ir.placeholders import InputShapes
 from graphdef.ir.traversal import needed_nodes
+from graphdef.model.call_signature import add_call_signature, has_only_methods
 from graphdef.model.meta_graph import MetaGraph
-from graphdef.model.roles import guess_roles
+from graphdef.model.model import Model
+from graphdef.model.roles import guess_roles, is_stored_value
 from graphdef.model.signatures import DEFAULT_SIGNATURE, PREDICT, Signature
 from graphdef.shapes import Shape
 
@@ -54,6 +56,21 @@ def are_at_top_level(meta: MetaGraph, signature: str | None, *specs: TensorSpec)
     return all(parse_input(name)[0] in meta.graph or name in base.inputs or name in base.outputs for name in names)
 
 
+def needs_call_signature(meta: MetaGraph, signature: str | None, outputs: TensorSpec) -> bool:
+    """Whether what is meant can only be the model's `__call__`."""
+    is_default = signature in (None, DEFAULT_SIGNATURE)
+    return is_default and has_only_methods(meta) and not (outputs and are_at_top_level(meta, None, outputs))
+
+
+def with_signature(model: Model, signature: str | None = None, outputs: TensorSpec = None) -> Model:
+    """The model, or a copy that has a signature for its `__call__`."""
+    if not needs_call_signature(model.meta, signature, outputs):
+        return model
+    model = model.copy()
+    add_call_signature(model.meta, model.variables)
+    return model
+
+
 def computation_of(meta: MetaGraph, signature: str | None) -> list[Node]:
     """The nodes that a signature runs; with none, all nodes."""
     graph = meta.graph
@@ -65,6 +82,8 @@ def select(
 ) -> Signature:
     """The inputs of the result are those named and every placeholder that the outputs still need."""
     graph, named_inputs, named_outputs = meta.graph, tensor_names(inputs), tensor_names(outputs)
+    if not graph.num_op_nodes:
+        raise InvalidArgumentError("There is no graph here. If this is a checkpoint, give its .meta file instead")
     name = default_signature(meta) if signature is None else signature
     base = Signature() if name is None else meta.signatures[name]
 
@@ -83,8 +102,12 @@ def select(
         chosen_outputs = dict(base.outputs)
     elif meta.signatures:
         raise InvalidArgumentError(f"Choose a signature with --signature: {listed(meta.signatures)}")
+    elif has_only_methods(meta):
+        raise InvalidArgumentError("The model has no signature; name its outputs with --outputs")
     else:
         chosen_outputs = {tensor.name: tensor for tensor in guess_roles(graph).outputs}
+        if meta.tags and all(is_stored_value(tensor.node) for tensor in chosen_outputs.values()):
+            chosen_outputs = {}
     if not chosen_outputs:
         raise InvalidArgumentError("Cannot tell which tensors are the outputs; name them with --outputs")
 
@@ -93,6 +116,7 @@ def select(
         chosen_inputs = dict(base.inputs)
     keys = {tensor: key for key, tensor in base.inputs.items()}
     for node in needed_nodes(graph, chosen_outputs.values(), chosen_inputs.values()):
-        if node.op in kinds.PLACEHOLDER and node.output().name not in meta.assets:
+        is_optional = inputs is None and node.op == "PlaceholderWithDefault" and node.output() in keys
+        if is_optional or (node.op in kinds.PLACEHOLDER and node.output().name not in meta.assets):
             chosen_inputs[keys.get(node.output(), node.output().name)] = node.output()
     return Signature(chosen_inputs, chosen_outputs, base.method_name if not named_outputs else PREDICT)

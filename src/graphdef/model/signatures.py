@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterable, Iterator, MutableMapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from graphdef.errors import InvalidArgumentError, MissingKeyError, listed, located, quoted
 from graphdef.ir import kinds
+from graphdef.ir.names import parse_input
 from graphdef.ir.output import Output
 from graphdef.ir.placeholders import declared_shape, recorded_shape
 from graphdef.proto import SignatureDef, TensorInfo, binary
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 DEFAULT_SIGNATURE = "serving_default"
 PREDICT = "tensorflow/serving/predict"
+_SPARSE_PARTS = ("indices", "values", "dense_shape")
 _INTERNAL_PREFIX = "__saved_model_"  # the init op and the train op pose as signatures
 
 
@@ -35,6 +37,10 @@ class Signature:
         return {side: {key: tensor.name for key, tensor in tensors.items()} for side, tensors in sides.items()}
 
 
+def is_public(name: str) -> bool:
+    return not name.startswith(_INTERNAL_PREFIX)
+
+
 def known_shape(tensor: Output) -> Shape:
     """The shape that the file itself states for a tensor, with no inference."""
     node = tensor.node
@@ -50,12 +56,23 @@ def tensor_info(tensor: Output) -> TensorInfo:
 def components(key: str, info: TensorInfo) -> dict[str, str]:
     """The tensor names behind a key. A sparse or ragged tensor has several, with keys such as `x.values`."""
     if info.HasField("coo_sparse"):
-        parts = ("indices", "values", "dense_shape")
-        return {f"{key}.{part}": getattr(info.coo_sparse, f"{part}_tensor_name") for part in parts}
+        return {f"{key}.{part}": getattr(info.coo_sparse, f"{part}_tensor_name") for part in _SPARSE_PARTS}
     if info.HasField("composite_tensor"):
         parts_of = (components(f"{key}.{i}", part) for i, part in enumerate(info.composite_tensor.components))
         return {part_key: name for part in parts_of for part_key, name in part.items()}
     return {key: info.name}
+
+
+def _name_components(info: TensorInfo, names: Iterator[str]) -> None:
+    """In the order of `components`."""
+    if info.HasField("coo_sparse"):
+        for part in _SPARSE_PARTS:
+            setattr(info.coo_sparse, f"{part}_tensor_name", next(names))
+    elif info.HasField("composite_tensor"):
+        for component in info.composite_tensor.components:
+            _name_components(component, names)
+    else:
+        info.name = next(names)
 
 
 class Tensors(MutableMapping[str, Output]):
@@ -130,6 +147,7 @@ class Tensors(MutableMapping[str, Output]):
             if self._side == "inputs" and key in defaults:
                 defaults[new_key].CopyFrom(binary.clone(defaults[key]))
                 del defaults[key]
+            self._meta.note_rename(self._signature, self._side, key, new_key)
 
     def __contains__(self, key: object) -> bool:
         return key in self.tensor_names()
@@ -157,13 +175,41 @@ class Signatures(MutableMapping[str, Signature]):
         return Signature(Tensors(self._meta, name, "inputs"), Tensors(self._meta, name, "outputs"), method_name)
 
     def __setitem__(self, name: str, signature: Signature) -> None:
-        if not name or name.startswith(_INTERNAL_PREFIX):
+        self.assign(name, signature, self.templates_for(signature, name))
+
+    def templates_for(self, signature: Signature, first: str | None = None) -> list[SignatureDef]:
+        """The stored signatures, each cut down to the tensors that `signature` has under the same keys."""
+        graph, stored = self._meta.graph, self._meta.proto.signature_def
+        sides = {"inputs": signature.inputs, "outputs": signature.outputs}
+        given = {(side, key, graph.tensor(tensor).name) for side in sides for key, tensor in sides[side].items()}
+        templates = [binary.clone(stored[other]) for other in sorted(self, key=lambda other: other != first)]
+        for template in templates:
+            for side in sides:
+                for key, info in list(getattr(template, side).items()):
+                    parts = {
+                        (side, part, "{}:{}".format(*parse_input(text))) for part, text in components(key, info).items()
+                    }
+                    if not parts <= given:
+                        del getattr(template, side)[key]
+        return templates
+
+    def assign(self, name: str, signature: Signature, templates: Iterable[SignatureDef]) -> None:
+        """Keys that the templates have too keep what they say: defaults, and which tensors make up a composite one."""
+        if not name or not is_public(name):
             raise InvalidArgumentError(f"{quoted(name)} cannot name a signature")
-        proto = SignatureDef(method_name=signature.method_name)
-        for infos, tensors in ((proto.inputs, signature.inputs), (proto.outputs, signature.outputs)):
-            for key, tensor in tensors.items():
-                tensor = self._meta.graph.tensor(tensor)
+        proto, templates = SignatureDef(method_name=signature.method_name), list(templates)
+        for side, tensors in (("inputs", signature.inputs), ("outputs", signature.outputs)):
+            infos, left = getattr(proto, side), {key: self._meta.graph.tensor(t) for key, t in tensors.items()}
+            for key, info in (item for template in templates for item in getattr(template, side).items()):
+                parts = components(key, info)
+                if key not in parts and key not in tensors and parts and parts.keys() <= left.keys():
+                    infos[key].CopyFrom(info)
+                    _name_components(infos[key], (left.pop(part).name for part in parts))
+            for key, tensor in left.items():
                 infos[key].CopyFrom(tensor_info(tensor))
+        for template in reversed(templates):
+            for key in set(template.defaults) & set(template.inputs) & set(proto.inputs):
+                proto.defaults[key].CopyFrom(template.defaults[key])
         self._meta.edit().signature_def[name].CopyFrom(proto)
 
     def __delitem__(self, name: str) -> None:
@@ -179,10 +225,10 @@ class Signatures(MutableMapping[str, Signature]):
             signatures = self._meta.edit().signature_def
             signatures[new_name].CopyFrom(binary.clone(signatures[name]))
             del signatures[name]
+            self._meta.note_rename(name, None, name, new_name)
 
     def __contains__(self, name: object) -> bool:
-        is_public = isinstance(name, str) and not name.startswith(_INTERNAL_PREFIX)
-        return is_public and name in self._meta.proto.signature_def
+        return isinstance(name, str) and is_public(name) and name in self._meta.proto.signature_def
 
     def __iter__(self) -> Iterator[str]:
         return iter(sorted(name for name in self._meta.proto.signature_def if name in self))

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from graphdef.errors import GraphError, InvalidArgumentError, NotFoundError, quoted
+from graphdef.errors import GraphError, InvalidArgumentError, NotFoundError, listed, quoted
 from graphdef.ir import kinds
 from graphdef.ir.function import callee, is_call
 from graphdef.ir.names import parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.ir.placeholders import declared_shape
-from graphdef.ir.resources import ResourceId, holds_state, resource_id
+from graphdef.ir.resources import ResourceId, holds_state, resource_id, resources_of
 from graphdef.model import trackables
 from graphdef.model.meta_graph import MetaGraph
 from graphdef.model.weights import Source, VariableWeights
@@ -54,6 +54,14 @@ class Bindings:
         if self._checkpoint is None:
             return {}
         return trackables.keys_of_objects(self._meta.proto.object_graph_def, self._checkpoint)
+
+    @cached_property
+    def anonymous_tables(self) -> set[str]:
+        """The names of those that tf.saved_model.load makes once, where a plain run would make them anew."""
+        meta = self._meta
+        tables = [node for node in meta.graph.select(op=kinds.TABLE) if node.op.startswith("Anonymous")]
+        loaded = {*meta.captures, *meta.graph.ancestors(meta.init_ops)} if tables else set()
+        return {node.name for node in tables if node in loaded or resource_id(node) in self.restored.tables}
 
     def source(self, variable: Node) -> Source | None:
         """Where the value of a variable is kept. It may be a node of a function, or of a copy of the graph."""
@@ -113,6 +121,24 @@ class Bindings:
     @cached_property
     def _objects(self) -> dict[ResourceId, int]:
         return {resource_id(node): id for node, id in self._meta.captures.items() if node.op in kinds.VARIABLE}
+
+
+def may_use_checkpoint(meta: MetaGraph) -> bool:
+    """Whether it has variables, or tables that a saver could fill."""
+    return any(op in kinds.VARIABLE or op in kinds.MUTABLE_TABLE for op in meta.ops_in_use())
+
+
+def require_values(meta: MetaGraph, weights: VariableWeights | None) -> None:
+    """Refuse a model whose checkpoint was not found, if it has variables that loading would not initialise."""
+    if weights is not None:
+        return
+    graph = meta.graph
+    lacking = {resource_id(node): node.name for node in graph.select(op=kinds.VARIABLE)}
+    initialised = resources_of(graph.ancestors(meta.init_ops)) - Bindings(meta, None).restored.variables.keys()
+    if names := [name for identity, name in lacking.items() if identity not in initialised]:
+        raise NotFoundError(
+            f"The variables {listed(names, 3)} need values, and no checkpoint was found; give --checkpoint"
+        )
 
 
 def _trace(nodes: list[Node]) -> Restored:

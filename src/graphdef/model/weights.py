@@ -8,13 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from graphdef import dtypes
+from graphdef import files
 from graphdef.dtypes import DType
 from graphdef.errors import InvalidArgumentError, MissingKeyError, UnsupportedError, did_you_mean, located, quoted
-from graphdef.ir.graph import Graph
-from graphdef.ir.node import Node
-from graphdef.model import files, trackables
-from graphdef.model.checkpoint import Checkpoint, parse_slice_spec, write_checkpoint
+from graphdef.model import trackables
+from graphdef.model.checkpoint import Checkpoint, parse_slice_spec, stage_checkpoint
 from graphdef.proto import SavedObjectGraph, binary
 from graphdef.shapes import Shape
 
@@ -74,49 +72,16 @@ class Weights(MutableMapping[str, "Array"]):
 
     def save(self, prefix: files.StrPath) -> None:
         """Write a V2 checkpoint: `prefix.index` and its data."""
-        with files.staged_beside(Path(prefix)) as draft:
-            self.write(draft)
+        path = files.as_path(prefix)
+        with files.staged(Path(f"{path}.index"), has_siblings=True) as draft:
+            self.stage(draft, draft.path.name.removesuffix(".index"))
 
-    def write(self, prefix: Path) -> None:
-        write_checkpoint(prefix, self, dtypes={name: self.spec(name).dtype for name in self})
-
-
-def constant_spec(node: Node) -> WeightSpec | None:
-    """The type and shape of a Const that holds a weight: floats or quantised values, and no scalar."""
-    value = node.attrs.raw("value") if node.op == "Const" else None
-    if value is None:
-        return None
-    dtype, sizes = dtypes.from_enum(value.tensor.dtype), [dim.size for dim in value.tensor.tensor_shape.dim]
-    is_weight = (dtype.is_floating or dtype.is_complex or dtype.is_quantized) and min(sizes, default=-1) >= 0
-    return WeightSpec(dtype, Shape(sizes)) if is_weight else None
-
-
-class ConstantWeights(Weights):
-    """The weights of a frozen graph, named after their Const nodes."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-
-    def spec(self, name: str) -> WeightSpec:
-        node = self._graph.find(name)
-        if node is None or (spec := constant_spec(node)) is None:
-            raise self._missing(name)
-        return spec
-
-    def __getitem__(self, name: str) -> Array:
-        self.spec(name)
-        array: Array = self._graph[name].attrs["value"]
-        return array
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        self._graph[name].attrs["value"] = self._conformed(name, value)
-
-    def __iter__(self) -> Iterator[str]:
-        return (node.name for node in self._graph.op_nodes() if constant_spec(node))
+    def stage(self, draft: files.Draft, prefix: str) -> None:
+        stage_checkpoint(draft, prefix, self, dtypes={name: self.spec(name).dtype for name in self})
 
 
 class VariableWeights(Weights):
-    """The values of variables: a memory-mapped checkpoint, with what has been assigned laid over it.
+    """The values of variables: a checkpoint, with what has been assigned laid over it.
 
     A checkpoint's own keys work as names too.
     """
@@ -175,5 +140,6 @@ class VariableWeights(Weights):
         copy.assigned, copy._added = dict(self.assigned), dict(self._added)
         return copy
 
-    def write(self, prefix: Path) -> None:
-        write_checkpoint(prefix, self.assigned, self.checkpoint, {key: spec.dtype for key, spec in self._added.items()})
+    def stage(self, draft: files.Draft, prefix: str) -> None:
+        added = {key: spec.dtype for key, spec in self._added.items()}
+        stage_checkpoint(draft, prefix, self.assigned, self.checkpoint, added)

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
+from graphdef import files
 from graphdef.errors import GraphWarning, NotFoundError, UnsupportedError, VerificationError, listed, quoted
 from graphdef.ir import frames
 from graphdef.ir.call_graph import check_expansion
+from graphdef.ir.custom_gradients import drop_overrides
 from graphdef.ir.graph import Graph
 from graphdef.ir.placeholders import InputShapes
-from graphdef.model import files
 from graphdef.model.model import Model, as_model
 from graphdef.model.selection import TensorSpec
 from graphdef.model.signatures import Signature
@@ -24,8 +24,9 @@ from graphdef.passes import pipeline
 from graphdef.passes.edit import edit
 from graphdef.passes.freeze import untie_outputs
 from graphdef.passes.optimize import Job
-from graphdef.passes.verification import Baseline, Verdict
+from graphdef.passes.verification import Arrays, Baseline, Outcome, Verdict
 from graphdef.rewrite.raising import raise_control_flow
+from graphdef.runtime.steps import EffectLog
 from graphdef.session.feeding import as_fed
 from graphdef.shapes import UNKNOWN
 
@@ -57,6 +58,8 @@ class Conversion:
         self._job = Job(model, choice, self.bind or {}, pipeline.choose(None, (), (), exact=False), is_bounded=False)
 
     def export(self) -> Exported:
+        for graph in (self._job.graph, *self._job.workspace().bodies()):
+            drop_overrides(graph)
         untie_outputs(self._job.part)
         for _ in self._job.steps():
             pass
@@ -85,12 +88,14 @@ class Conversion:
         """ONNX Runtime must give what our NumPy runtime makes of the original."""
         if not self.verify:
             return Verdict(reason="verification was turned off")
-        if baseline is None or not (baseline.cases or baseline.note):
-            baseline = self._job.baseline(self._optimized, self.feeds)
         inputs = self._ends.inputs
-        verdict = baseline.compare_with(
-            lambda given: runtime.run({k: as_fed(t, given[k], UNKNOWN) for k, t in inputs.items()})
-        )
+
+        def run(given: Arrays) -> Outcome:
+            return Outcome(runtime.run({k: as_fed(t, given[k], UNKNOWN) for k, t in inputs.items()}), EffectLog())
+
+        verdict = baseline.compare(run, keeps_checks=False) if baseline and (baseline.cases or baseline.note) else None
+        if verdict is None or verdict.mismatch:  # to judge a mismatch, the original must be at hand
+            verdict = self._job.baseline(self._optimized, self.feeds).compare(run, keeps_checks=False)
         if verdict.mismatch:
             raise VerificationError(f"The ONNX model does not give the original's results: {verdict.mismatch}")
         if self.input_shapes and verdict.is_verified:
@@ -98,16 +103,16 @@ class Conversion:
         return verdict
 
     def write(self, path: files.StrPath, overwrite: bool = True) -> tuple[Exported, Verdict]:
-        path = Path(path)
+        path = files.as_path(path)
         files.check_destination(path, overwrite)
         with self._early_baseline() as baseline:
             exported = self.export()
             if exported.is_large:
                 files.check_destination(path.with_name(f"{path.name}.data"), overwrite)
-            with files.staged_beside(path) as draft, ThreadPoolExecutor(1) as pool:
-                exported.write(draft)
-                flushing = pool.submit(files.flush, draft)  # the disk works while the result is checked
-                verdict = self.check(exported.runtime(draft, is_for_one_run=True), baseline())
+            with files.staged(path, overwrite, has_siblings=exported.is_large) as draft, ThreadPoolExecutor(1) as pool:
+                exported.write(draft.path)
+                flushing = pool.submit(files.flush, draft.path)  # the disk works while the result is checked
+                verdict = self.check(exported.runtime(draft.path, is_for_one_run=True), baseline())
                 flushing.result()
         return exported, verdict
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import tempfile
 import warnings
@@ -13,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdef import dtypes, tensors
+from graphdef import dtypes, files, tensors
 from graphdef.errors import (
     GraphWarning,
     InvalidArgumentError,
@@ -27,7 +28,6 @@ from graphdef.errors import (
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
 from graphdef.ir.placeholders import declared_shape
-from graphdef.model import files
 from graphdef.model.signatures import Signature
 from graphdef.onnx.extra import needs
 from graphdef.onnx.lowering import Lowering, without_unused
@@ -120,6 +120,8 @@ class Runtime:
         is_for_one_run: bool = False,
     ) -> None:
         runtime = needs("onnxruntime")
+        if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":
+            runtime.disable_telemetry_events()  # the user's program may have imported it before we could say so
         providers = list(providers or ["CPUExecutionProvider"])
         wanted = [provider if isinstance(provider, str) else provider[0] for provider in providers]
         if lacking := [name for name in wanted if name not in runtime.get_available_providers()]:

@@ -43,7 +43,7 @@ def _table_of(ctx: KernelContext, make: Callable[[], Table]) -> Table:
 
     node = ctx.node
     if node.op.startswith("Anonymous"):
-        return make()
+        return ctx.private(restore) if ctx.is_made_on_loading else make()
     is_shared = ctx.planned(lambda: node.attrs["shared_name"] or node.attrs["use_node_name_sharing"])
     return ctx.shared(restore) if is_shared else ctx.private(restore)
 

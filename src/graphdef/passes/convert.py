@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from graphdef.errors import InvalidArgumentError
-from graphdef.model.files import StrPath
+from graphdef.errors import InvalidArgumentError, UnsupportedError
+from graphdef.files import StrPath
 from graphdef.model.model import Model
 from graphdef.model.saving import format_of
 from graphdef.model.selection import TensorSpec
@@ -36,13 +36,23 @@ def convert(
     return model
 
 
-def for_destination(model: Model, destination: StrPath) -> Model:
-    """A GraphDef can keep the values of variables only as constants."""
-    if model.variables is None or format_of(destination) != "graphdef":
-        return model
+def with_constant_weights(model: Model) -> Model:
+    """For a GraphDef, which can keep the values of variables only as constants. Tensors keep their names."""
     from graphdef.passes.freeze import freeze_variables
     from graphdef.passes.isolating import inlined
 
+    if len(model.signatures) != 1:
+        raise UnsupportedError(
+            "A GraphDef can hold weights only as constants of one computation. Choose that with `freeze`, "
+            "or keep the whole model as a .meta file or a SavedModel"
+        )
     part = inlined(model, None, None, None)
     freeze_variables(part)
     return part.to_model()
+
+
+def for_destination(model: Model, destination: StrPath) -> Model:
+    """The model as it will be written."""
+    return (
+        with_constant_weights(model) if model.variables is not None and format_of(destination) == "graphdef" else model
+    )

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from graphdef.autodiff.api import gradients
+from graphdef.autodiff.custom import bind_stored_gradients
 from graphdef.errors import InvalidArgumentError, listed, quoted
+from graphdef.files import StrPath
 from graphdef.ir.graph import Graph
 from graphdef.ir.output import Output
-from graphdef.model.files import StrPath
 from graphdef.model.model import Model
 from graphdef.model.saving import format_of
-from graphdef.model.selection import TensorSpec, input_named, select, tensor_names
+from graphdef.model.selection import TensorSpec, input_named, select, tensor_names, with_signature
 from graphdef.model.signatures import Signature
 from graphdef.passes.freeze import freeze
 from graphdef.rewrite.inlining import inline_between
@@ -32,7 +33,10 @@ def differentiate(
 
     The names are tensors, keys of the signature, or variables. One that `of` does not depend on is refused.
     """
-    model = opened_up(model.copy(), signature, of, wrt)
+    model = with_signature(model.copy(), signature, of)
+    with model.meta.keeping_results():
+        bind_stored_gradients(model.graph)
+    model = opened_up(model, signature, wrt, of)
     meta, graph = model.meta, model.graph
     ys = list(select(meta, signature, outputs=of).outputs.values())
     xs = {key: input_named(meta, name, signature) for key, name in tensor_names(wrt).items()}
@@ -54,15 +58,15 @@ def differentiate(
 def differentiate_for(
     model: Model, destination: StrPath, of: TensorSpec, wrt: TensorSpec, signature: str | None = None
 ) -> tuple[Model, dict[str, Output]]:
-    """As `differentiate`. A GraphDef can hold weights only as constants, so for one the model is frozen first."""
+    """As `differentiate`. A GraphDef can hold weights only as constants, so for one the result is frozen."""
+    result, grads = differentiate(model, of, wrt, signature=signature)
     if model.variables is None or format_of(destination) != "graphdef":
-        return differentiate(model, of, wrt, signature=signature)
-    opened = opened_up(model, signature, of, wrt)
-    sources = {key: input_named(opened.meta, name, signature).name for key, name in tensor_names(wrt).items()}
-    results = {key: tensor.name for key, tensor in select(opened.meta, signature, outputs=of).outputs.items()}
-    # As outputs, the sources keep their names and their nodes.
-    frozen = freeze(opened, outputs=[*results.values(), *sources.values()])
-    return differentiate(frozen, list(results.values()), sources)
+        return result, grads
+    # As outputs, all these keep their names and their nodes.
+    sources = [input_named(result.meta, name, signature) for name in tensor_names(wrt).values()]
+    ys = select(result.meta, signature, outputs=of).outputs.values()
+    frozen = freeze(result, outputs=[tensor.name for tensor in (*ys, *sources, *grads.values())])
+    return frozen, {key: frozen.graph.tensor(tensor.name) for key, tensor in grads.items()}
 
 
 def check_gradients(

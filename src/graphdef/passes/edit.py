@@ -12,8 +12,16 @@ from graphdef.ir.devices import is_valid_device
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import parse_input
 from graphdef.ir.placeholders import InputShapes
+from graphdef.model.call_signature import add_call_signature
 from graphdef.model.model import Model, as_model
-from graphdef.model.selection import TensorSpec, are_at_top_level, computation_of, default_signature, select
+from graphdef.model.selection import (
+    TensorSpec,
+    are_at_top_level,
+    computation_of,
+    default_signature,
+    needs_call_signature,
+    select,
+)
 from graphdef.model.signatures import Tensors
 from graphdef.proto import binary
 from graphdef.rewrite.inlining import inline_within
@@ -43,6 +51,7 @@ def edit(
     if (inputs or outputs) and not add_signature:
         raise InvalidArgumentError("Inputs and outputs are for a signature to add; name it too")
     model = as_model(model).copy()
+    widened: list[str] = []
     with model.meta.keeping_results():
         for old, new in _in_safe_order(dict(_node_names(model, old, new) for old, new in (rename or {}).items())):
             model.graph.rename(model.graph[old], new)
@@ -57,7 +66,7 @@ def edit(
         if input_shapes:
             from graphdef.passes.resizing import set_input_shapes  # no other edit needs the shape rules
 
-            set_input_shapes(model, input_shapes, signature)
+            widened = set_input_shapes(model, input_shapes, signature)
         if set_weights:
             model.weights.update(set_weights)
         if clear_devices:
@@ -66,6 +75,8 @@ def edit(
             _set_devices(model, device, pattern)
         if strip_default_attrs:
             _strip_default_attrs(model)
+    if widened:
+        model.meta.note_new_results(widened)
     return model
 
 
@@ -107,6 +118,8 @@ def add_signature_to(
     meta = model.meta
     if name in meta.signatures:
         raise InvalidArgumentError(f"There is a signature {quoted(name)} already; choose another name")
+    if like is None and needs_call_signature(meta, None, outputs):
+        add_call_signature(meta, model.variables, like := name)
     base = default_signature(meta) if like is None else like
     if not are_at_top_level(meta, base, inputs, outputs):
         inline_within(meta.graph, computation_of(meta, base))

@@ -13,6 +13,7 @@ from typing import Any
 from graphdef.errors import NotFoundError, UnsupportedError, listed
 from graphdef.ir import kinds
 from graphdef.ir.adding import set_constant
+from graphdef.ir.custom_gradients import alters_gradient
 from graphdef.ir.editing import bypass_obstacle
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import is_valid_name
@@ -166,4 +167,4 @@ def _behind_call(tensor: Output) -> Output:
     """An IdentityN that stands for an inlined call would tie each output to all the others."""
     node = tensor.node
     is_plain = node.op == "IdentityN" and not node.control_inputs and not node.graph._may_have_control_flow()
-    return node.input_edge(tensor.index).tensor if is_plain else tensor
+    return node.input_edge(tensor.index).tensor if is_plain and not alters_gradient(node) else tensor

@@ -1,4 +1,4 @@
-"""Remove identities, no-ops and control edges that say nothing.
+"""Remove identities, no-ops and control edges that say nothing. Those that alter a gradient stay.
 
 a = Identity(x)
 n = NoOp(^a)       ->    y = Relu(x)
@@ -8,6 +8,7 @@ y = Relu(a, ^n)
 from __future__ import annotations
 
 from graphdef.ir import kinds
+from graphdef.ir.custom_gradients import alters_gradient
 from graphdef.ir.edge import Edge
 from graphdef.ir.editing import bypass_obstacle
 from graphdef.ir.node import Node
@@ -19,23 +20,23 @@ from graphdef.rewrite.patch import Patch
 from graphdef.rewrite.patterns import op, rule
 from graphdef.rewrite.workspace import Workspace
 
-_IDENTITIES = ("Identity", "StopGradient", "PreventGradient", "Snapshot", "GuaranteeConst", "DeepCopy")
+_IDENTITIES = ("Identity", "Snapshot", "GuaranteeConst", "DeepCopy")
 _MAX_FAN_FOR_SEARCH = 64
 
 
 @rule(op(_IDENTITIES, "x"))
-def identity(patch: Patch, x: Output) -> Output:
-    return x
+def identity(patch: Patch, x: Output) -> Output | None:
+    return None if alters_gradient(patch.node) else x
 
 
 def remove_identities(space: Workspace) -> None:
     _remove_redundant_control_edges(space)
     run_rules(space, [identity, idle_dropout])
     for node in space.graph.select(op=("Identity", "IdentityN", "NoOp")):
-        if node.is_alive and not space.is_protected(node):
+        if node.is_alive and not space.is_protected(node) and not alters_gradient(node):
             _bypass_if_cheap(space, node)
     for node in space.graph.select(op="Identity"):
-        if space.is_protected(node):
+        if space.is_protected(node) and not alters_gradient(node):
             _give_name_to_producer(space, node)
 
 

@@ -65,7 +65,7 @@ def root_of(tensor: Output) -> Node:
 def restore_tables(part: Part) -> None:
     """Fill from constants the mutable tables that the model's saver would fill from its checkpoint."""
     graph, variables = part.graph, part.source.variables
-    tables = {resource_id(node): node for node in graph.op_nodes() if node.op.startswith("Mutable")}
+    tables = {resource_id(node): node for node in graph.select(op=kinds.MUTABLE_TABLE)}
     initialisers = list(part.init)
     for identity, table in tables.items() if variables is not None else ():
         if sources := part.bindings.restored.tables.get(identity):

@@ -5,9 +5,11 @@ from __future__ import annotations
 import shlex
 import warnings
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 from graphdef.errors import GraphWarning
+from graphdef.ir.custom_gradients import mark_unusual_gradients
 from graphdef.ir.effects import Effect, Effects
 from graphdef.ir.function import is_call
 from graphdef.ir.graph import Graph
@@ -17,6 +19,7 @@ from graphdef.ir.output import Output
 from graphdef.ir.resources import resources_of
 from graphdef.ir.traversal import needed_nodes
 from graphdef.ir.validation import refuse_broken
+from graphdef.model.call_signature import add_call_signature
 from graphdef.model.meta_graph import TABLE_INIT_NODE, MetaGraph
 from graphdef.model.model import Model, derived
 from graphdef.model.roles import pipeline_tensors
@@ -25,12 +28,14 @@ from graphdef.model.selection import (
     are_at_top_level,
     computation_of,
     default_signature,
+    needs_call_signature,
     select,
     tensor_names,
 )
 from graphdef.model.signatures import DEFAULT_SIGNATURE, Signature, Tensors
 from graphdef.model.variables import Bindings
 from graphdef.passes.cutting import cut, prune
+from graphdef.proto import SignatureDef
 from graphdef.rewrite.inlining import inline_within
 from graphdef.shapes import Shape
 
@@ -50,6 +55,8 @@ class Part:
     """Whether a signature or the user has said what the inputs are, so that optional ones are not among them."""
     output_shapes: dict[str, Shape]
     """What the model's signature states, by key."""
+    templates: list[SignatureDef]
+    """What the model's signatures say of defaults and of sparse and ragged tensors."""
 
     def __post_init__(self) -> None:
         self.graph._listeners.append(self)
@@ -62,6 +69,9 @@ class Part:
 
     def renamed(self, node: Node, old_name: str) -> None:
         pass
+
+    def editing_everywhere(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def removed(self, node: Node) -> None:
         pass
@@ -92,7 +102,7 @@ class Part:
 
     def to_model(self) -> Model:
         model = derived(self.source, self.graph)
-        model.signatures[self.signature_name] = self.ends
+        model.signatures.assign(self.signature_name, self.ends, self.templates)
         for key, shape in self.output_shapes.items():
             Tensors(model.meta, self.signature_name, "outputs").state_shape(key, shape)
         for node, filename in self.assets.items():
@@ -111,14 +121,19 @@ class Part:
 def isolate(model: Model, signature: str | None, inputs: TensorSpec, outputs: TensorSpec) -> Part:
     meta = model.meta.copy()
     graph = meta.graph
+    if needs_call_signature(meta, signature, outputs):
+        add_call_signature(meta, model.variables)
     graph._listeners.clear()  # what refers to the parts that go is not carried over
     name = default_signature(meta) if signature is None else signature
     assets = {node: filename for t, filename in meta.assets.items() if (node := graph.find(parse_input(t)[0]))}
-    init = meta.init_ops
+    init, bindings = meta.init_ops, Bindings(model.meta, model.variables)
+    _name_anonymous_tables(graph, bindings)
+    mark_unusual_gradients(graph)
     if not are_at_top_level(meta, name, inputs, outputs):
         _look_inside(meta, name, [*tensor_names(inputs).values(), *tensor_names(outputs).values()])
     ends = select(meta, signature, inputs, outputs)
     stated = {} if outputs or inputs or name is None else Tensors(meta, name, "outputs").known_shapes()
+    templates = meta.signatures.templates_for(ends, name)
 
     needed = needed_nodes(graph, ends.outputs.values(), ends.inputs.values())
     initialised = resources_of(graph.ancestors(init))
@@ -131,8 +146,7 @@ def isolate(model: Model, signature: str | None, inputs: TensorSpec, outputs: Te
     refuse_broken(graph, dict.fromkeys([*needed, *graph.ancestors(init)]), given=given)
     ends = cut(graph, ends, init)
     signature_name = (not outputs and name) or DEFAULT_SIGNATURE
-    bindings = Bindings(model.meta, model.variables)
-    return Part(model, bindings, graph, signature_name, ends, init, assets, bool(inputs or name), stated)
+    return Part(model, bindings, graph, signature_name, ends, init, assets, bool(inputs or name), stated, templates)
 
 
 def inlined(model: Model, signature: str | None, inputs: TensorSpec, outputs: TensorSpec) -> Part:
@@ -140,6 +154,14 @@ def inlined(model: Model, signature: str | None, inputs: TensorSpec, outputs: Te
     inline_within(part.graph, part.needed())
     part.prune()
     return part
+
+
+def _name_anonymous_tables(graph: Graph, bindings: Bindings) -> None:
+    """The op makes a new table at each run. Without the object graph, only a name lets one last from loading on."""
+    for name in bindings.anonymous_tables:
+        node = graph[name]
+        attrs = {**node.attrs.stored, "shared_name": name}
+        graph.redefine(node, f"{node.op.removeprefix('Anonymous')}V2", node.inputs, attrs=attrs)
 
 
 def _look_inside(meta: MetaGraph, signature: str | None, names: list[str]) -> None:

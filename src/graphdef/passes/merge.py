@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from graphdef.errors import InvalidArgumentError, NotFoundError, listed, quoted
 from graphdef.inference.api import shape_problems
@@ -14,6 +15,7 @@ from graphdef.ir.placeholders import declared_shape
 from graphdef.ir.problems import refuse_errors
 from graphdef.model.model import Model, as_model, derived
 from graphdef.model.selection import select
+from graphdef.model.side_files import ASSETS, SideFiles
 from graphdef.model.signatures import DEFAULT_SIGNATURE, Signature, Tensors
 from graphdef.passes.cutting import prune
 from graphdef.passes.freeze import freeze
@@ -69,21 +71,38 @@ def merge(
     prune(graph, [*ends.inputs.values(), *ends.outputs.values(), *init])
     refuse_errors(shape_problems(graph))
 
-    if head.meta.assets and tail.meta.assets and head._origin.assets_folder != tail._origin.assets_folder:
-        raise InvalidArgumentError("Both models have assets; freeze them into one folder's .pb files, or merge by hand")
-    result = derived(head if head.meta.assets else tail, graph)
-    result.signatures[DEFAULT_SIGNATURE] = ends
-    facts = Inferrer().infer(graph)
+    result, filenames = _with_assets_of_both(head, tail, graph)
+    templates = [model.meta.proto.signature_def[name] for model in (head, tail) for name in model.signatures]
+    result.signatures.assign(DEFAULT_SIGNATURE, ends, templates)
+    facts, outputs = Inferrer().infer(graph), Tensors(result.meta, DEFAULT_SIGNATURE, "outputs")
     for key, tensor in ends.outputs.items():
-        Tensors(result.meta, DEFAULT_SIGNATURE, "outputs").state_shape(key, facts.of(tensor).shape)
+        if key in outputs.stored_keys():
+            outputs.state_shape(key, facts.of(tensor).shape)
     for model, part in ((head, front), (tail, back)):
         for name, filename in model.meta.assets.items():
-            result.meta.add_asset(part.tensor(name), filename)
+            result.meta.add_asset(part.tensor(name), filenames[filename] if model is tail else filename)
     if init:
         for node in init:
             graph.rename(node, graph.new_name("init_tables"))
         result.meta.set_init_op(graph.add_op("NoOp", name=graph.unique_name("init_all_tables"), control_inputs=init))
     return result
+
+
+def _with_assets_of_both(head: Model, tail: Model, graph: Graph) -> tuple[Model, dict[str, str]]:
+    """Also the new name of each asset of the second model. If any would clash, they go in a folder of their own."""
+    ours, theirs = (model._origin.side_files.under(ASSETS).entries for model in (head, tail))
+    folder = ""
+    while any(f"{ASSETS}/{folder}{name.partition('/')[2]}" in ours for name in theirs if name != ASSETS):
+        folder += "second/"
+    moved = {f"{ASSETS}/{folder}{name.partition('/')[2]}": entry for name, entry in theirs.items() if name != ASSETS}
+    result = derived(head, graph)  # requests to warm up the first model have the inputs of the whole
+    side_files = SideFiles({**result._origin.side_files.entries, **moved})
+    result._origin = replace(
+        (result if head.meta.assets or not tail.meta.assets else tail)._origin,
+        side_files=side_files,
+        warmed_up=result._origin.warmed_up,
+    )
+    return result, {filename: folder + filename for filename in tail.meta.assets.values()}
 
 
 def _frozen(model: Model, wanted: list[str]) -> Model:

@@ -20,11 +20,12 @@ from graphdef.model.selection import TensorSpec
 from graphdef.passes import pipeline, training
 from graphdef.passes.binding import bind as bind_inputs
 from graphdef.passes.binding import drop_dead_branches, settle_defaults
+from graphdef.passes.compression_error import measure_compression
 from graphdef.passes.freeze import freeze_variables, name_after_keys
 from graphdef.passes.isolating import inlined
 from graphdef.passes.metering import Meter, OptimizeReport
 from graphdef.passes.pipeline import Pass
-from graphdef.passes.verification import Baseline
+from graphdef.passes.verification import Baseline, runner_of
 from graphdef.rewrite.workspace import Workspace
 from graphdef.shapes import UNKNOWN
 
@@ -69,7 +70,7 @@ def optimize(
     if verify:
         progress("verify")
         baseline = job.baseline(result, feeds)
-        found.verdict = baseline.compare(result)
+        found.verdict = baseline.compare(runner_of(result), job.keeps_checks)
         if found.verdict.mismatch:
             culprit = Job(model, choice, bind or {}, chosen).first_step_to_differ(baseline, job.removed_dropout)
             hint = ". It changes rounding, which --exact rules out" if culprit == "fold-weights" else ""
@@ -81,7 +82,7 @@ def optimize(
         for each in pipeline.run_passes(job.workspace(), [pipeline.COMPRESSIONS[weights]]):
             meter.book(each.name, job.graph)
         result = job.result()
-        found.compression_error = baseline.compare(result).largest_error if baseline else None
+        found.compression_error = measure_compression(baseline, runner_of(result)) if baseline else None
     return result
 
 
@@ -128,6 +129,10 @@ class Job:
         self._dropouts += training.strip_training(space)
 
     @property
+    def keeps_checks(self) -> bool:
+        return all(each.name != "strip-training" for each in self._passes)
+
+    @property
     def removed_dropout(self) -> bool:
         return self._without_dropout is not None
 
@@ -160,7 +165,7 @@ class Job:
         for step in self.steps():
             if revision != (revision := (self.graph.revision, self.graph.library.revision)):
                 is_comparable = not after_dropout or self._without_dropout is not None
-                if is_comparable and baseline.compare(self.result()).mismatch:
+                if is_comparable and baseline.compare(runner_of(self.result()), self.keeps_checks).mismatch:
                     return step
         return "unknown: the mismatch did not happen again"
 

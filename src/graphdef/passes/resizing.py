@@ -28,10 +28,11 @@ from graphdef.shapes import Shape
 _MAX_ROUNDS = 32
 
 
-def set_input_shapes(model: Model, input_shapes: InputShapes, signature: str | None) -> None:
+def set_input_shapes(model: Model, input_shapes: InputShapes, signature: str | None) -> list[str]:
     """Give inputs, named by key or tensor, other shapes. The calls after them are inlined.
 
     It is refused, halfway, if a node is known not to fit the new shapes. A GraphWarning names those that may not.
+    Returns the signatures that now take inputs which they did not take before.
     """
     graph = model.graph
     inputs = shapes_by_input(model.meta, input_shapes, signature)
@@ -72,6 +73,12 @@ def set_input_shapes(model: Model, input_shapes: InputShapes, signature: str | N
             if graph.find(info.name.partition(":")[0]) in changed:
                 info.tensor_shape.CopyFrom(new.of(graph.tensor(info.name)).shape.to_proto())
     _report(affected, old, tried)
+    widened = {tensor for tensor, shape in inputs.items() if not _is_within(shape, old.of(tensor).shape)}
+    return [name for name, other in model.signatures.items() if not widened.isdisjoint(other.inputs.values())]
+
+
+def _is_within(new: Shape, old: Shape) -> bool:
+    return new.is_compatible_with(old) and new.merge(old) == new
 
 
 def _misfits(nodes: list[Node], old: Facts, new: Facts) -> list[Node]:

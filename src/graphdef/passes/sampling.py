@@ -104,3 +104,27 @@ def with_both_sides(feeds: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         flips = [(), *((flag,) for flag in flags), tuple(flags)]
     for flipped in flips:
         yield {key: np.logical_not(value) if key in flipped else value for key, value in feeds.items()}
+
+
+def another_draw(feeds: Mapping[str, Any], seed: int) -> dict[str, Any]:
+    """Arrays of the same shapes, types and ranges. Scalars, which are mostly settings, stay."""
+    generator = np.random.default_rng(seed)
+
+    def drawn(array: Array) -> Array:
+        if not array.ndim or not array.size or array.dtype.kind not in "fiu":
+            return array
+        if array.dtype.kind == "f":
+            return np.asarray(generator.uniform(-1 if array.min() < 0 else 0, 1, array.shape), array.dtype)
+        return np.asarray(generator.integers(0, max(1, int(array.max())) + 1, array.shape), array.dtype)
+
+    return {key: drawn(np.asarray(value)) for key, value in feeds.items()}
+
+
+def jittered(feeds: Mapping[str, Any], seed: int) -> dict[str, Any]:
+    """The feeds, with the last bits of each float changed."""
+    generator, moved = np.random.default_rng(seed), dict(feeds)
+    for key, value in feeds.items():
+        if (array := np.asarray(value)).dtype.kind == "f":
+            reach = 4 * np.finfo(np.float16 if array.dtype == np.float16 else np.float32).eps
+            moved[key] = (array * (1 + reach * generator.uniform(-1, 1, array.shape))).astype(array.dtype)
+    return moved

@@ -1,4 +1,4 @@
-"""Remove what only training and debugging need: dropout, assertions, numeric checks and prints.
+"""Remove what only training and debugging need: dropout, assertions, numeric checks, prints and gradient markers.
 
 keep = GreaterEqual(RandomUniform(), 0.2)
 y = SelectV2(keep, Mul(x, 1.25), 0)          ->    y = Identity(x)
@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from graphdef.ir.custom_gradients import drop_overrides
 from graphdef.ir.function import passed_on
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
@@ -84,6 +85,7 @@ def debugging(patch: Patch) -> Output:
 
 def strip_training(space: Workspace) -> int:
     """Returns how many dropouts it removed."""
+    drop_overrides(space.graph)
     fired = run_rules(space, [dropout, dropout_by_floor, debugging])
     for node in space.graph.select(op=("Assert", "PrintV2")):
         _silence(space, node)

@@ -2,33 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphdef import dtypes
-from graphdef.errors import GraphError, InvalidArgumentError, UnsupportedError, listed, quoted
+from graphdef.errors import GraphError, InvalidArgumentError, UnsupportedError, counted, listed, quoted
 from graphdef.ir.effects import Effect, Effects
 from graphdef.ir.names import parse_input
 from graphdef.ir.output import Output
 from graphdef.model.model import Model
 from graphdef.model.selection import select
-from graphdef.passes.sampling import NoSample, candidate_feeds, with_both_sides
-from graphdef.runtime.steps import TimeLimitError
+from graphdef.model.signatures import Signature
+from graphdef.passes.sampling import NoSample, another_draw, candidate_feeds, jittered, with_both_sides
+from graphdef.passes.tolerance import Deviation, Tolerance, differences, is_inexact
+from graphdef.runtime.steps import EffectLog, TimeLimitError
 from graphdef.session.computation import opened_up
 from graphdef.session.feeding import feeds_for
 from graphdef.session.session import Session
-from graphdef.shapes import Shape
-from graphdef.tensors import Array
 
 TIME_LIMIT = 30.0
 _RETRIES = 12
+_NOISE_RUNS, _NOISE_MARGIN = 3, 8
 _RANDOM = "its results are random"
 _NO_FIT = "generated inputs do not fit it"
 
 Arrays = dict[str, Any]
+
+
+class Outcome(NamedTuple):
+    """What one run gives and does."""
+
+    values: Arrays
+    effects: EffectLog
+
+
+Run = Callable[[Arrays], Outcome]
 
 
 @dataclass(frozen=True)
@@ -45,14 +56,29 @@ class Verdict:
         return self.runs > 0 and self.mismatch is None
 
 
+def runner_of(model: Model, ends: Signature | None = None, bound: Arrays | None = None) -> Run:
+    """Each run has a session of its own, and so starts from the state that loading gives."""
+    chosen = ends or next(iter(model.signatures.values()))
+
+    def run(given: Arrays) -> Outcome:
+        session = Session(model)
+        session._effect_log = effects = EffectLog()
+        feeds = feeds_for(model.graph, chosen, given | (bound or {}))
+        return Outcome(dict(session.run(dict(chosen.outputs), feeds, time_limit=TIME_LIMIT)), effects)
+
+    return run
+
+
 @dataclass
 class Baseline:
     """Inputs by key, and what the original makes of them."""
 
-    cases: list[tuple[Arrays, Arrays]] = field(default_factory=list)
+    cases: list[tuple[Arrays, Outcome]] = field(default_factory=list)
     note: str | None = None
-    draw_again: Callable[[Arrays], Arrays] | None = None
-    """Runs the original, if it has random ops."""
+    original: Run | None = None
+    may_vary: bool = False
+    """Whether the original has random ops."""
+    is_made_up: bool = True
 
     @classmethod
     def of(
@@ -63,44 +89,42 @@ class Baseline:
         original, (ends,) = select(model.meta, **choice), result.signatures.values()
         nodes = model.graph.ancestors(original.outputs.values())
         may_vary = Effect.RANDOM in Effects(model.graph.library).of_all(nodes)
-
-        def draw_again(given: Arrays) -> Arrays:
-            by_tensor = feeds_for(model.graph, original, given | bound)
-            return dict(Session(model).run(dict(original.outputs), by_tensor, time_limit=TIME_LIMIT))
-
-        def run(given: Arrays) -> Arrays:
-            session, by_tensor = Session(model), feeds_for(model.graph, original, given | bound)
-            values = session.run(dict(original.outputs), by_tensor, time_limit=TIME_LIMIT)
-            if may_vary and _differences(session.run(dict(original.outputs), by_tensor), values)[1]:
-                raise NoSample(_RANDOM)
-            if not any(map(_is_telling, values.values())):
-                raise NoSample("its results are all empty, infinite or NaN")
-            return dict(values)
-
-        baseline = cls(draw_again=draw_again if may_vary else None)
+        baseline = cls(original=runner_of(model, original, bound), may_vary=may_vary, is_made_up=feeds is None)
         if feeds is not None:
             feeds = _by_key(model, original, feeds)
             _refuse_other_than_inputs(result, feeds)
         try:
-            candidates = candidate_feeds(result, ends) if feeds is None else [feeds]
-            for candidate in candidates:
-                if baseline._try(run, list(with_both_sides(candidate)), is_given=feeds is not None):
+            for candidate in candidate_feeds(result, ends) if feeds is None else [feeds]:
+                if baseline._try(list(with_both_sides(candidate))):
                     break
         except (NoSample, UnsupportedError, TimeLimitError) as error:
             baseline.note = str(error).removeprefix("Cannot run: ")
         return baseline
 
-    def _try(self, run: Callable[[Arrays], Arrays], variants: list[Arrays], is_given: bool) -> bool:
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the answers travel to another process."""
+        return vars(self) | {"original": None}
+
+    def _answer(self, given: Arrays) -> Outcome:
+        assert self.original is not None
+        outcome = self.original(given)
+        if self.may_vary and _deviation(self.original(given).values, outcome.values, Tolerance()).fault:
+            raise NoSample(_RANDOM)
+        if not any(map(_is_telling, outcome.values.values())):
+            raise NoSample("its results are all empty, infinite or NaN")
+        return outcome
+
+    def _try(self, variants: list[Arrays]) -> bool:
         failure = None
         for index, variant in enumerate(variants):
             try:
-                self.cases.append((variant, run(variant)))
+                self.cases.append((variant, self._answer(variant)))
             except (UnsupportedError, TimeLimitError):
                 raise
             except NoSample as error:
                 failure = failure or str(error)
             except GraphError as error:
-                if is_given and not index:
+                if not self.is_made_up and not index:
                     raise
                 failure = failure or f"{_NO_FIT} ({error}); give some with --feed"
         if self.cases:
@@ -110,38 +134,76 @@ class Baseline:
             self.note = failure
         return bool(self.cases)
 
-    def compare(self, model: Model) -> Verdict:
-        (ends,) = model.signatures.values()
+    def more_cases(self, count: int) -> Iterator[tuple[Arrays, Outcome]]:
+        """Up to `count` others like the first. The user's own inputs are not added to."""
+        for seed in range(1, count + 1) if self.is_made_up and self.original else ():
+            try:
+                yield (given := another_draw(self.cases[0][0], seed)), self._answer(given)
+            except (GraphError, NoSample):
+                continue
 
-        def run(given: Arrays) -> Arrays:
-            return dict(
-                Session(model).run(dict(ends.outputs), feeds_for(model.graph, ends, given), time_limit=TIME_LIMIT)
-            )
-
-        return self.compare_with(run)
-
-    def compare_with(self, run: Callable[[Arrays], Arrays]) -> Verdict:
+    def compare(self, run: Run, keeps_checks: bool = True, tolerance: Tolerance | None = None) -> Verdict:
+        """Unless it `keeps_checks`, the other model may do without the original's assertions."""
         if not self.cases:
             return Verdict(reason=self.note or "no inputs could be made for it; give some with --feed")
-        largest = 0.0
+        largest, tolerance = 0.0, tolerance or Tolerance()
         for given, wanted in self.cases:
             try:
-                error, mismatch = _differences(run(given), wanted)
-                if mismatch and self._is_chance(run, given, wanted):
+                got = run(given)
+                error, mismatch = _deviation(got.values, wanted.values, tolerance)
+                if mismatch and self._is_chance(run, given, wanted.values, tolerance):
                     return Verdict(reason=_RANDOM)
             except GraphError as failure:
                 return Verdict(len(self.cases), mismatch=f"it no longer runs: {failure}")
+            if mismatch:
+                mismatch = _deviation(got.values, wanted.values, tolerance, self._noise(given, wanted.values)).fault
+            mismatch = mismatch or self._other_effects(got.effects, wanted.effects, keeps_checks, tolerance)
             largest = max(largest, error)
             if mismatch:
                 return Verdict(len(self.cases), largest, mismatch)
         return Verdict(len(self.cases), largest, reason=self.note)
 
-    def _is_chance(self, run: Callable[[Arrays], Arrays], given: Arrays, wanted: Arrays) -> bool:
+    def _is_chance(self, run: Run, given: Arrays, wanted: Arrays, tolerance: Tolerance) -> bool:
         """A result with few possible values can repeat itself once, and so pass for a fixed one."""
-        return self.draw_again is not None and any(
-            _differences(self.draw_again(given), wanted)[1] or not _differences(run(given), wanted)[1]
+        if not self.may_vary or (original := self.original) is None:
+            return False
+        return any(
+            _deviation(original(given).values, wanted, tolerance).fault
+            or not _deviation(run(given).values, wanted, tolerance).fault
             for _ in range(_RETRIES)
         )
+
+    def _noise(self, given: Arrays, wanted: Arrays) -> Arrays:
+        """A small value may be what is left of large ones that cancel. Then it moves with the inputs' last bits."""
+        noise: Arrays = {}
+        for seed in range(_NOISE_RUNS) if self.original else ():
+            try:
+                values = self.original(jittered(given, seed)).values if self.original else {}
+            except GraphError:
+                continue
+            for key, value in values.items():
+                if isinstance(value, np.ndarray) and value.shape == wanted[key].shape:
+                    noise[key] = np.maximum(noise.get(key, 0), _NOISE_MARGIN * differences(value, wanted[key]))
+        return noise
+
+    def _other_effects(self, got: EffectLog, wanted: EffectLog, keeps_checks: bool, tolerance: Tolerance) -> str | None:
+        if self.may_vary:
+            return None  # what it writes, and how often, may be random though its results are not
+        ours, theirs = (log.writes + (log.checks if keeps_checks else Counter()) for log in (got, wanted))
+        for op in sorted(ours | theirs):
+            if ours[op] != theirs[op]:
+                return (
+                    f"it runs {op} {counted(ours[op], 'time')}, where the original does {counted(theirs[op], 'time')}"
+                )
+        unmatched = list(got.written) if wanted.is_complete else []
+        for op, expected in wanted.written if wanted.is_complete else ():
+            for index, (other, actual) in enumerate(unmatched):
+                if other == op and not any(tolerance.measure(a, b).fault for a, b in zip(actual, expected)):
+                    del unmatched[index]
+                    break
+            else:
+                return f"its {op} writes other values"
+        return None
 
 
 def _refuse_other_than_inputs(result: Model, feeds: Mapping[str, Any]) -> None:
@@ -160,38 +222,18 @@ def _by_key(model: Model, ends: Any, feeds: Mapping[str, Any]) -> Arrays:
     return {keys.get(tensor, tensor.name): value for tensor, value in feeds_for(model.graph, ends, feeds).items()}
 
 
-def _is_inexact(array: Array) -> bool:
-    dtype = dtypes.as_dtype(array.dtype)
-    return dtype.is_floating or dtype.is_complex
-
-
 def _is_telling(value: Any) -> bool:
     return (
-        isinstance(value, np.ndarray) and value.size > 0 and (not _is_inexact(value) or bool(np.isfinite(value).any()))
+        isinstance(value, np.ndarray) and value.size > 0 and (not is_inexact(value) or bool(np.isfinite(value).any()))
     )
 
 
-def _differences(got: Arrays, wanted: Arrays) -> tuple[float, str | None]:
-    """The largest absolute error, and the first output that is off by more than rounding explains."""
-    largest, mismatch = 0.0, None
-    for key, expected in wanted.items():
-        actual, fault = got[key], None
-        if not isinstance(expected, np.ndarray):
-            continue
-        if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
-            fault = f"is {actual.dtype}{Shape(actual.shape)}, and was {expected.dtype}{Shape(expected.shape)}"
-        elif _is_inexact(expected):
-            tolerance = 1e-4 if expected.real.itemsize >= 4 else 1e-2
-            ours, theirs = (a.astype(np.complex128 if a.dtype.kind == "c" else np.float64) for a in (actual, expected))
-            finite = np.isfinite(theirs) & np.isfinite(ours)
-            error = float(np.abs(ours[finite] - theirs[finite]).max(initial=0))
-            scale = float(np.abs(theirs[finite]).max(initial=0))
-            largest = max(largest, error)
-            if not np.allclose(ours, theirs, 10 * tolerance, tolerance * scale + 1e-7, equal_nan=True):
-                fault = (
-                    f"is off by {error:.3g}, among values up to {scale:.3g}" if error else "differs in NaN or infinity"
-                )
-        elif not np.array_equal(actual, expected):
-            fault = f"differs in {int(np.sum(actual != expected)):,} of {expected.size:,} elements"
-        mismatch = mismatch or (fault and f"output {quoted(key)} {fault}")
-    return largest, mismatch
+def _deviation(got: Arrays, wanted: Arrays, tolerance: Tolerance, noise: Arrays | None = None) -> Deviation:
+    """The largest error of any output, and the first that is off by more than rounding explains."""
+    measured = {
+        key: tolerance.measure(got[key], expected, (noise or {}).get(key))
+        for key, expected in wanted.items()
+        if isinstance(expected, np.ndarray)
+    }
+    faults = (f"output {quoted(key)} {each.fault}" for key, each in measured.items() if each.fault)
+    return Deviation(max((each.error for each in measured.values()), default=0.0), next(faults, None))

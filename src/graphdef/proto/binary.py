@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from mmap import mmap
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, EncodeError
@@ -59,7 +58,7 @@ def varint(number: int) -> bytes:
     return bytes([*digits, number])
 
 
-def read_varint(data: bytes | memoryview | mmap, position: int, end: int) -> tuple[int, int]:
+def read_varint(data: bytes | memoryview, position: int, end: int) -> tuple[int, int]:
     """A number that ends before `end`, and the position after it."""
     if position < end and (byte := data[position]) < 128:
         return byte, position + 1

@@ -5,25 +5,31 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
-from graphdef.errors import InvalidArgumentError, UnsupportedError, printable, quoted
+from graphdef.errors import GraphError, InvalidArgumentError, UnsupportedError, printable, quoted
 from graphdef.ir.function import Function
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
+from graphdef.model import detect
 from graphdef.model.meta_graph import MetaGraph
 from graphdef.model.model import Model, as_model
-from graphdef.proto import NodeDef
+from graphdef.model.side_files import ASSETS, EXTRA_ASSETS
+from graphdef.proto import GraphDef, MetaGraphDef, NodeDef, SavedModel
 from graphdef.reports import audit_keras
 from graphdef.reports.audit_ops import (
     NETWORK,
     OPAQUE,
+    PROCESS,
     PYTHON,
+    READING_MORE_THAN_NAMED,
     READS,
     RESTORING,
     RISKS,
     SAVING,
     TABLE_LOADING,
     UNKNOWN_OP,
+    WRITES,
     Risk,
 )
 from graphdef.reports.audit_reach import RESTORE, SAVE, Entry, Reach
@@ -33,6 +39,7 @@ from graphdef.schema.registry import is_builtin
 LEVELS = ("ordinary", "review", "danger")
 
 _URL = re.compile(r"(?!file://)[a-z][a-z0-9+.-]*://", re.IGNORECASE)
+_LEADS_OUT = "is no plain file of the model's folder"
 _MAX_SHOWN, _MAX_TEXT = 4, 200
 
 
@@ -72,17 +79,43 @@ def audit(model: Model | Graph, *, show_all: bool = False) -> list[Finding]:
     model = as_model(model)
     if model.format == "checkpoint":
         raise InvalidArgumentError("This is a checkpoint, which holds no graph to audit; give the model's graph")
-    findings = [
-        Finding("danger", PYTHON, kind, name, reached_by=("Keras's load_model",))
-        for kind, name in audit_keras.python_layers(model)
-    ]
-    for meta in model.meta_graphs:
-        findings += _findings(meta)
+    findings = [*_keras_findings(model), *_link_findings(model)]
+    leading_out = {finding.node for finding in findings if finding.effect == _LEADS_OUT}
+    for meta in (*model.meta_graphs, *_other_readings(model)):
+        findings += _findings(meta, leading_out)
     findings = [finding for finding in findings if show_all or finding.level != "ordinary"]
     return sorted(findings, key=lambda finding: -LEVELS.index(finding.level))
 
 
-def _findings(meta: MetaGraph) -> Iterator[Finding]:
+def _keras_findings(model: Model) -> Iterator[Finding]:
+    for kind, name, effect, subject in audit_keras.suspect_layers(model):
+        effect = NETWORK if effect == READS and _URL.match(subject) else effect
+        level = "danger" if effect in (PYTHON, WRITES, NETWORK, PROCESS) else "review"
+        sources = (Source("constant", subject),) if subject else ()
+        yield Finding(level, effect, kind, name, reached_by=("Keras's load_model",), sources=sources)
+
+
+def _link_findings(model: Model) -> Iterator[Finding]:
+    """TensorFlow follows a link wherever it leads, and opens a pipe or a device as it does a file."""
+    for name, entry in model._origin.side_files.under(ASSETS, EXTRA_ASSETS).entries.items():
+        if isinstance(entry, GraphError):
+            yield Finding("review", _LEADS_OUT, "asset", name)
+
+
+def _other_readings(model: Model) -> Iterator[MetaGraph]:
+    """Bytes can be made to hold two models at once. Which of them TensorFlow sees depends on how it is asked."""
+    kinds = {"graphdef": GraphDef, "metagraph": MetaGraphDef, "saved_model": SavedModel}
+    for name, kind in kinds.items() if (data := model._origin.data) else ():
+        if name != model.format and data and (message := detect.reading_as(kind, data)) is not None:
+            if isinstance(message, GraphDef):
+                yield MetaGraph(Graph._adopt(message))
+            elif isinstance(message, MetaGraphDef):
+                yield MetaGraph.adopt(message)
+            else:
+                yield from map(MetaGraph.adopt, message.meta_graphs)
+
+
+def _findings(meta: MetaGraph, leading_out: set[str]) -> Iterator[Finding]:
     suspects = list(_suspects(meta))
     if not suspects:
         return
@@ -92,6 +125,7 @@ def _findings(meta: MetaGraph) -> Iterator[Finding]:
         entries = reach.of(function.name if function else meta.graph[proto.name])
         is_fed = all(entry.kind != "signature" for entry in entries)
         sources = {s for place in risk.places for s in _sources(meta, tracer, proto, node, place, is_fed)}
+        sources = {_unless_leading_out(source, leading_out) for source in sources}
         if risk.idle is not None and all(s.kind == "constant" and re.fullmatch(risk.idle, s.value) for s in sources):
             continue
         effect = NETWORK if any(s.kind == "constant" and _URL.match(s.value) for s in sources) else risk.effect
@@ -109,6 +143,13 @@ def _findings(meta: MetaGraph) -> Iterator[Finding]:
             tuple(map(str, entries)),
             tuple(sorted(sources)),
         )
+
+
+def _unless_leading_out(source: Source, leading_out: set[str]) -> Source:
+    """An asset that is a link to somewhere else is no asset."""
+    place = PurePosixPath(ASSETS, source.value)
+    is_link = source.kind == "asset" and not leading_out.isdisjoint(map(str, (place, *place.parents)))
+    return Source("unknown", source.value) if is_link else source
 
 
 def _suspects(meta: MetaGraph) -> Iterator[tuple[Function | None, NodeDef, Node | None]]:
@@ -155,4 +196,4 @@ def _is_ordinary(op: str, risk: Risk, entries: list[Entry], sources: set[Source]
         # Loading runs the restore op, so that must not write.
         allowed = set() if origins == {"spare saver"} else {SAVE} if op in SAVING else {SAVE, RESTORE}
         return allowed.issuperset(entries)
-    return risk.effect == READS and origins == {"asset"}
+    return risk.effect == READS and origins == {"asset"} and op not in READING_MORE_THAN_NAMED

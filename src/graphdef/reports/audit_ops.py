@@ -30,7 +30,6 @@ _READING = {
     "TextLineReader TextLineReaderV2 WholeFileReader WholeFileReaderV2 SnapshotNestedDatasetReader",
     "chunk_file": "SnapshotChunkDataset",
     "ckpt_path": "LoadAndRemapMatrix",
-    "data_source_name": "SqlDataset ExperimentalSqlDataset",
     "file_pattern": "RecordInput Restore RestoreSlice",
     "filename": "ReadFile InitializeTableFromTextFile InitializeTableFromTextFileV2 Skipgram",
     "filenames": "CSVDataset CSVDatasetV2 ExperimentalCSVDataset FixedLengthRecordDataset FixedLengthRecordDatasetV2 "
@@ -50,6 +49,7 @@ _WRITING = {
     "WriteRawProtoSummary WriteScalarSummary WriteSummary StatsAggregatorSetSummaryWriter "
     "StoreMinibatchStatisticsInFdo",
     "checkpoint_prefixes destination_prefix": "MergeV2Checkpoints",
+    "data_source_name": "SqlDataset ExperimentalSqlDataset",  # a query may change or attach any database
     "db_uri": "CreateSummaryDbWriter",
     "filename": "WriteFile Save SaveSlices DatasetToTFRecord ExperimentalDatasetToTFRecord",
     "log_dir_path file_name": "DumpTensor",
@@ -92,3 +92,8 @@ UNKNOWN_OP = Risk(OPAQUE)
 SAVING = frozenset({"Save", "SaveSlices", "SaveV2", "MergeV2Checkpoints"})
 TABLE_LOADING = frozenset({"InitializeTableFromTextFile", "InitializeTableFromTextFileV2"})
 RESTORING = frozenset({"Restore", "RestoreSlice", "RestoreV2", "DTensorRestoreV2"})
+READING_MORE_THAN_NAMED = frozenset(
+    {"LMDBDataset", "ExperimentalLMDBDataset", "LoadDataset", "SnapshotDatasetReader", "ListSnapshotChunksDataset"}
+    | {"MatchingFiles", "MatchingFilesDataset", "ExperimentalMatchingFilesDataset", "RecordInput"}
+)
+"""They open a database, or take the name for a pattern. Even of an asset, that is not ordinary reading."""

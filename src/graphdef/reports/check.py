@@ -8,31 +8,37 @@ from dataclasses import replace
 from graphdef.errors import GraphError, UnsupportedError, quoted
 from graphdef.inference.api import shape_problems
 from graphdef.ir import kinds
-from graphdef.ir.function import Function
+from graphdef.ir.function import Function, called_by
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import parse_input
+from graphdef.ir.node import Node
 from graphdef.ir.placeholders import declared_shape
 from graphdef.ir.problems import Problem
-from graphdef.ir.resources import resource_id
+from graphdef.ir.resources import ResourceId, resource_id, resources_of
 from graphdef.model.meta_graph import MetaGraph
 from graphdef.model.model import Model, as_model
+from graphdef.model.side_files import asset_place
 from graphdef.model.signatures import Tensors
 from graphdef.model.variables import Bindings
 from graphdef.proto import SignatureDef, TensorInfo
 
+_FILLING = ("InitializeTable", "LookupTableImport")
+
 
 def check(model: Model | Graph, *, allow_custom_ops: bool = False) -> list[Problem]:
-    """Errors first. No weights are read."""
+    """Errors first. Weights are read for their checksums, a piece at a time."""
     model = as_model(model)
     problems = []
     for meta in model.meta_graphs:
         found = [*_graph_problems(meta), *_reference_problems(meta), *_variable_problems(model, meta)]
-        found += _asset_problems(model, meta)
+        found += [*_asset_problems(model, meta), *_table_problems(model, meta)]
         if len(model.meta_graphs) > 1:
             found = [replace(problem, tags=tuple(meta.tags)) for problem in found]
         problems += found
     if model.variables is not None and model.variables.checkpoint:
-        problems += [Problem("warning", None, text, "checkpoint") for text in model.variables.checkpoint.problems()]
+        checkpoint = model.variables.checkpoint
+        problems += [Problem("warning", None, text, "checkpoint") for text in checkpoint.problems()]
+        problems += [Problem("error", None, text, "checksum") for text in checkpoint.damage()]
     if allow_custom_ops:
         problems = [problem for problem in problems if problem.code != "unknown-op"]
     return sorted(problems, key=lambda problem: problem.severity)
@@ -91,18 +97,54 @@ def _infos(signature: SignatureDef) -> list[tuple[str, TensorInfo]]:
     return [(key, side[key]) for side in (signature.inputs, signature.outputs) for key in sorted(side)]
 
 
+def _served_nodes(meta: MetaGraph) -> list[Node]:
+    sides = (signature.outputs for signature in meta.signatures.values())
+    names = [name for side in sides if isinstance(side, Tensors) for name in side.tensor_names().values()]
+    return meta.graph.ancestors(filter(None, (meta.graph.find(parse_input(name)[0]) for name in names)))
+
+
+def _table_problems(model: Model, meta: MetaGraph) -> Iterator[Problem]:
+    """A static table fails at its first look-up unless it has been filled."""
+    graph = meta.graph
+    tables = graph.select(op=kinds.STATIC_TABLE)
+    if not tables:
+        return
+    try:
+        by_default = _filled_by(graph.ancestors(meta.init_ops))
+        if model.format == "saved_model":
+            in_use = set(_served_nodes(meta))
+            filled = _filled_by(list(in_use)) | (by_default if meta.has_declared_init_op else set())
+        else:  # whoever loads it may run any initialiser
+            in_use, filled = {node for node in tables if node.output().uses}, _filled_by(list(graph.op_nodes()))
+        filled |= Bindings(meta, model.variables).restored.tables.keys()
+    except GraphError:
+        return  # the graph is broken, which has been said
+    for node in tables:
+        if node in in_use and resource_id(node) not in filled:
+            message = "it is looked up, but nothing fills it"
+            if resource_id(node) in by_default:
+                message = "no init op is declared to fill it, so only tf.saved_model.load can run the model"
+            yield Problem("warning", node.name, message, "table")
+
+
+def _filled_by(nodes: list[Node]) -> set[ResourceId]:
+    """The tables that reach an op which fills one, here or in a function."""
+    library = nodes[0].graph.library if nodes else None
+
+    def fills(node: Node) -> bool:
+        functions = library.reachable(called_by([node]), gradients=False) if library else []
+        return any(op.startswith(_FILLING) for op in (node.op, *(op for f in functions for op in f.callees)))
+
+    fillers = list(filter(fills, nodes))
+    return resources_of(fillers[0].graph.ancestors(fillers, follow=lambda e: not e.is_control)) if fillers else set()
+
+
 def _variable_problems(model: Model, meta: MetaGraph) -> Iterator[Problem]:
     """The variables that a signature reads must get their values from somewhere."""
     if model.format != "saved_model" and model.variables is None:
         return
     graph, weights, bindings = meta.graph, model.variables, Bindings(meta, model.variables)
-    names = [
-        name
-        for s in meta.signatures.values()
-        if isinstance(s.outputs, Tensors)
-        for name in s.outputs.tensor_names().values()
-    ]
-    read = graph.ancestors(filter(None, (graph.find(parse_input(name)[0]) for name in names)))
+    read = _served_nodes(meta)
     initialised = {resource_id(node) for node in graph.ancestors(meta.init_ops) if node.op in kinds.VARIABLE}
     is_read = set(read)
     for node in graph.select(op=kinds.VARIABLE):
@@ -133,7 +175,8 @@ def _variable_problems(model: Model, meta: MetaGraph) -> Iterator[Problem]:
 def _asset_problems(model: Model, meta: MetaGraph) -> Iterator[Problem]:
     for tensor, filename in meta.assets.items() if model._origin.assets_folder else ():
         try:
-            if model.asset_path(filename).is_file():
+            side_files = model._origin.side_files
+            if side_files.asset(filename) or asset_place(filename) in side_files.entries:
                 continue
             message = f"the asset {quoted(filename)} is missing"
         except GraphError as error:

@@ -17,10 +17,10 @@ from graphdef.ir.output import Output
 from graphdef.ir.placeholders import InputShapes, declared_shape
 from graphdef.ir.problems import refuse_errors
 from graphdef.ir.traversal import needed_nodes, sort_and_find_cycles
+from graphdef.model.constant_weights import constant_spec
 from graphdef.model.model import Model
 from graphdef.model.selection import TensorSpec, select, shapes_by_input
 from graphdef.model.signatures import known_shape
-from graphdef.model.weights import constant_spec
 from graphdef.reports.flops import flops_of
 from graphdef.reports.layout import table, wrapped
 from graphdef.rules.facts import Fact

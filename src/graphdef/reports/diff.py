@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from graphdef import dtypes
-from graphdef.errors import counted
+from graphdef.errors import GraphWarning, counted, quoted
+from graphdef.ir import kinds
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import parse_input
-from graphdef.model import files
 from graphdef.model.loading import load
 from graphdef.model.meta_graph import MetaGraph
 from graphdef.model.model import Model, as_model, tag_set, with_tags
+from graphdef.model.side_files import ASSETS, asset_place
 from graphdef.model.signatures import components
 from graphdef.model.weights import Weights
 from graphdef.proto import AttrValue, Message, SignatureDef, binary
@@ -32,6 +34,9 @@ def diff(a: Comparable, b: Comparable, *, tags: Iterable[str] | None = None) -> 
     Order and spelling do not count, nor does the numbering of generated functions. `tags` picks one tag set.
     """
     old, new = _opened(a), _opened(b)
+    are_graphs = not isinstance(a, Model | str | os.PathLike) or not isinstance(b, Model | str | os.PathLike)
+    if not are_graphs and (gap := not_compared(old, new)):
+        warnings.warn(gap[0].upper() + gap[1:], GraphWarning, stacklevel=2)
     if "checkpoint" in (old.format, new.format):
         return list(_weights(old, new))
     return [*_tag_sets(old, new, tag_set(tags)), *_weights(old, new)]
@@ -87,17 +92,34 @@ def _meta_graphs(old: Model, ours: MetaGraph, new: Model, theirs: MetaGraph) -> 
             yield from changed_fields(subject, _signature_fields(before[name]), _signature_fields(after[name]))
         else:
             yield Difference("removed" if name in before else "added", "signature", name)
-    old_files, new_files = set(ours.assets.values()), set(theirs.assets.values())
-    for name in sorted(old_files | new_files):
-        if name not in old_files & new_files:
-            yield Difference("removed" if name in old_files else "added", "asset", name)
-        elif _asset(old, name) != _asset(new, name):
+    yield from _assets(old, ours, new, theirs)
+
+
+def _assets(old: Model, ours: MetaGraph, new: Model, theirs: MetaGraph) -> Iterator[Difference]:
+    """Those that the graphs name, and between two SavedModels all others too."""
+    before, after = set(ours.assets.values()), set(theirs.assets.values())
+    if old.format == new.format == "saved_model":
+        for names, model in ((before, old), (after, new)):
+            names.update(name.partition("/")[2] for name in model._origin.side_files.under(ASSETS).readable())
+    for name in sorted(before | after):
+        if name not in before & after:
+            yield Difference("removed" if name in before else "added", "asset", name)
+            continue
+        first, second = (model._origin.side_files.asset(name) for model in (old, new))
+        if (first or second) and not (first and second and first.has_same_content(second)):
             yield Difference("changed", "asset", name, "content")
 
 
-def _asset(model: Model, name: str) -> bytes | None:
-    path = model.asset_path(name) if model._origin.assets_folder else None
-    return files.read_file(path) if path and path.is_file() else None
+def not_compared(old: Model, new: Model) -> str | None:
+    """What both models lack, and so may differ in unseen."""
+    has_variables = any(meta.graph.select(op=kinds.VARIABLE) for model in (old, new) for meta in model.meta_graphs)
+    if has_variables and old.variables is None and new.variables is None:
+        return "the weights were not compared, because no checkpoint was found"
+    for meta in old.meta_graphs:
+        for name in meta.assets.values():
+            if not any(asset_place(name) in model._origin.side_files.entries for model in (old, new)):
+                return f"the asset {quoted(name)} was not compared, because it is missing"
+    return None
 
 
 def _signature_fields(signature: SignatureDef) -> dict[str, Field]:

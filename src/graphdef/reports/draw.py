@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from graphdef import files
 from graphdef.errors import GraphError, InvalidArgumentError, LimitError, UnsupportedError
 from graphdef.ir.graph import Graph
-from graphdef.model import files
 from graphdef.model.model import Model, as_model
 from graphdef.reports.draw_boxes import Picture, arrange
 from graphdef.reports.draw_dot import to_dot
@@ -54,8 +54,8 @@ def draw(
     if target is not None:
         format = target.suffix.lower()[1:]
         data = source.encode() if format == "dot" else _render(picture, format, _MAX_PARTS)
-        with files.staged(target) as draft:
-            draft.write_bytes(data)
+        with files.staged(target, overwrite) as draft:
+            draft.path.write_bytes(data)
     return source
 
 

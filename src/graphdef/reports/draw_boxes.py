@@ -13,7 +13,7 @@ from graphdef.ir.function import called_by
 from graphdef.ir.names import CONTROL_SLOT, parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.placeholders import declared_shape
-from graphdef.model.weights import constant_spec
+from graphdef.model.constant_weights import constant_spec
 from graphdef.reports.draw_scene import Scene
 from graphdef.shapes import UNKNOWN, Shape
 

@@ -13,13 +13,15 @@ from graphdef.ir import kinds
 from graphdef.ir.graph import Graph
 from graphdef.ir.output import Output
 from graphdef.ir.placeholders import InputShapes, declared_shape
+from graphdef.model.call_signature import has_only_methods
+from graphdef.model.constant_weights import constant_spec
 from graphdef.model.meta_graph import MetaGraph
 from graphdef.model.model import Model, as_model
-from graphdef.model.roles import guess_roles
+from graphdef.model.roles import Roles, guess_roles
 from graphdef.model.selection import TensorSpec
 from graphdef.model.signatures import Tensors, known_shape
 from graphdef.model.trackables import OBJECT_GRAPH_KEY
-from graphdef.model.weights import VariableWeights, WeightSpec, constant_spec
+from graphdef.model.weights import VariableWeights, WeightSpec
 from graphdef.reports.layout import size_text, table, wrapped
 from graphdef.schema.registry import is_builtin
 from graphdef.shapes import UNKNOWN, Shape
@@ -72,6 +74,8 @@ def _describe(model: Model, meta: MetaGraph) -> Json:
             function_ops[proto.op] += 1
             devices.add(proto.device)
     roles = guess_roles(graph)
+    if has_only_methods(meta):  # what its graph ends in are variables, and no results
+        roles = Roles([], [], roles.support)
     signatures = {
         name: {
             "method_name": signature.method_name,

@@ -23,7 +23,8 @@ def shapes_of(
     outputs: TensorSpec = None,
 ) -> tuple[Model, Shapes, list[Output]]:
     """A copy of the model whose placeholders have `input_shapes`, its shapes, and the tensors that were asked about."""
-    model = opened_up(model.copy() if input_shapes else model, signature, inputs, outputs)
+    if signature or inputs or outputs or input_shapes:
+        model = opened_up(model.copy() if input_shapes else model, signature, inputs, outputs)
     graph = model.graph
     given = shapes_by_input(model.meta, input_shapes, signature)
     for tensor, shape in given.items():

@@ -11,11 +11,10 @@ from graphdef.errors import GraphError, GraphWarning, NotFoundError, listed, loc
 from graphdef.ir.names import parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.printing import format_node
-from graphdef.model import files
 from graphdef.model.model import Model
+from graphdef.model.saved_model import DEBUG_INFO
 from graphdef.proto import GraphDebugInfo, binary
 
-_DEBUG_FILE = "debug/saved_model_debug_info.pb"
 _MAX_NEIGHBOURS = 50
 _FRAMEWORK_FILE = re.compile(r"(^|[/\\])(tensorflow(_core)?[/\\]python|(tf_)?keras[/\\]src)[/\\]")
 
@@ -91,12 +90,11 @@ def _source_lines(model: Model, node: Node) -> Iterator[str]:
 
 def _debug_infos(model: Model) -> Iterator[Any]:
     yield model.graph._shell.debug_info
-    folder = model._origin.folder
-    if folder is not None and (folder / _DEBUG_FILE).is_file():
-        try:
-            yield binary.decode(GraphDebugInfo, files.read_file(files.inside(folder, _DEBUG_FILE)))
-        except GraphError as error:
-            warnings.warn(f"The debug info is passed over: {error}", GraphWarning, 2)
+    try:
+        if file := model._origin.side_files.find(DEBUG_INFO):
+            yield binary.decode(GraphDebugInfo, file.read())
+    except GraphError as error:
+        warnings.warn(f"The debug info is passed over: {error}", GraphWarning, 2)
 
 
 def _frames(info: Any, key: str) -> list[Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 
 from graphdef.errors import LimitError, listed, located, quoted
 from graphdef.ir import kinds
@@ -39,7 +40,10 @@ def apply_rules(
     spaces = [top, *map(Workspace, dict.fromkeys([*top.bodies(), *(function.body for function in functions)]))]
     for space in spaces:
         refuse_broken(space.graph, space.graph.op_nodes())
-    return sum((run_rules(space, rules, budget) for space in spaces), Counter[str]())
+    with ExitStack() as editing:
+        for listener in graph._listeners:
+            editing.enter_context(listener.editing_everywhere())
+        return sum((run_rules(space, rules, budget) for space in spaces), Counter[str]())
 
 
 def _is_worth_opening(function: Function, rules: list[Rule]) -> bool:

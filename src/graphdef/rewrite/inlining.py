@@ -13,6 +13,7 @@ from collections.abc import Container, Iterable
 from graphdef.errors import InvalidArgumentError, located, quoted
 from graphdef.ir import frames, kinds
 from graphdef.ir.call_graph import check_call_graph
+from graphdef.ir.custom_gradients import OVERRIDE, is_swish
 from graphdef.ir.effects import Effect, Effects
 from graphdef.ir.function import Function, called_by, callee, is_call
 from graphdef.ir.graph import Graph, check_graph
@@ -29,16 +30,17 @@ _GENERATED_NAME = re.compile(r"(^|/)(Stateful)?PartitionedCall(_\d+)?$")
 def inline_calls(graph: Graph, calls: Iterable[Node] | None = None) -> None:
     """Inline `calls`, or every call, with all calls nested in them. The name of each call stays a valid tensor name."""
     check_graph(graph)
-    if calls is None:
-        inline_within(graph, list(graph.op_nodes()))
-        return
-    calls = list(calls)
-    for node in calls:
+    calls = None if calls is None else list(calls)
+    for node in calls or ():
         graph.check_node(node)
         if not is_call(node):
             raise InvalidArgumentError(f"Cannot inline {node}: it is not a call")
-    check_call_graph(graph, calls)
-    _Inliner(graph, graph.op_nodes()).inline_all(graph, calls)
+    for each in (graph.copy(), graph):  # whatever fails does so in the rehearsal, and leaves the graph as it was
+        if calls is None:
+            inline_within(each, list(each.op_nodes()))
+        else:
+            check_call_graph(each, chosen := [each[node.name] for node in calls])
+            _Inliner(each, each.op_nodes()).inline_all(each, chosen)
 
 
 def inline_within(graph: Graph, nodes: list[Node]) -> None:
@@ -113,7 +115,13 @@ class _Inliner:
                     graph.add_control_edge(source, copy)
 
         results = [arguments.get(tensor) or copies[tensor.node].output(tensor.index) for tensor in function.results]
-        self._leave(call, results, [*start, *self._side_effects(call, function, copies)], is_conditional, keeps_name)
+        # A gradient entry cannot follow the body. A mark says so, lest the body be differentiated in its place.
+        entry = graph.library.find_gradient(function.name)
+        is_marked = entry is not None and bool(results) and not (len(results) == 1 and is_swish(results[0]))
+        done = [*start, *self._side_effects(call, function, copies)]
+        self._leave(call, results, done, is_conditional or is_marked, keeps_name)
+        if is_marked:
+            call.attrs[OVERRIDE] = entry
         return list(copies.values())
 
     def _drop_waits_for_reads(self, nodes: Iterable[Node]) -> None:
@@ -174,20 +182,20 @@ class _Inliner:
         return [call.graph.add_op("ControlTrigger", name=name, control_inputs=waited)] if waited else []
 
     def _leave(
-        self, call: Node, results: list[Output], done: list[Node], is_conditional: bool, keeps_name: bool
+        self, call: Node, results: list[Output], done: list[Node], stays_between: bool, keeps_name: bool
     ) -> None:
         graph = call.graph
         for edge in call.in_edges:
             if edge.is_control:
                 graph.remove_edge(edge)
-        if done or is_conditional or keeps_name:
+        if done or stays_between or keeps_name:
             if len(results) == 1:
                 graph.redefine(call, "Identity", results)
             else:
                 graph.redefine(call, *(("IdentityN", [results]) if results else ("NoOp", [])))
             for source in done:
                 graph.add_control_edge(source, call)
-        if done or is_conditional:
+        if done or stays_between:
             return
         for edge in call.out_edges:
             if not edge.is_control:

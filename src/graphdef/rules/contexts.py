@@ -45,6 +45,10 @@ class KernelContext(Protocol):
     def planned(self, make: Callable[[], T]) -> T:
         """Something worked out from the node once, and again only after the graph is edited."""
 
+    @property
+    def is_made_on_loading(self) -> bool:
+        """Whether it is an anonymous table that loading the model makes once, and not each run."""
+
     def restored(self) -> Sequence[Array] | None:
         """What the model's checkpoint holds for the node: a variable's value, or a table's keys and values."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -27,12 +28,14 @@ from graphdef.tensors import Array
 T = TypeVar("T")
 
 _RUN_FUNCTIONS = kinds.CALL | kinds.IF | kinds.CASE | kinds.WHILE
+_GONE_AFTER_THE_RUN = re.compile("TensorArray|Stack|(Destroy)?TemporaryVariable|SymbolicGradient|Anonymous")
 
 
 class Surroundings(Protocol):
     """What a model offers to its graph's kernels."""
 
     def restored(self, node: Node) -> Sequence[Array] | None: ...
+    def is_made_on_loading(self, node: Node) -> bool: ...
     def symbolic_gradient(self, node: Node) -> Function: ...
     def read_asset(self, path: bytes) -> bytes: ...
 
@@ -108,6 +111,9 @@ class Executor:
                     raise UnsupportedError(f"There is no kernel for {node}")
                 with located(node):
                     self._bound[node] = calling.bind_kernel(kernel, node, lambda node: _Context(self, node))
+                effect = self._effects.of(node) & Effect.MUST_RUN
+                if effect and node.op not in _RUN_FUNCTIONS and not _GONE_AFTER_THE_RUN.match(node.op):
+                    self._bound[node] = _logged(self._bound[node], node.op, Effect.WRITES in effect)
         return self._bound[node]
 
     def call(self, function: Function, arguments: Sequence[Any]) -> list[Any]:
@@ -130,6 +136,15 @@ class Executor:
         if any(result is DEAD for result in results):
             raise InvalidArgumentError(f"a result of {quoted(function.name)} is in a branch that was not taken")
         return results
+
+
+def _logged(call: Bound, op: str, is_write: bool) -> Bound:
+    def logging(values: Sequence[Any]) -> Any:
+        if (log := CURRENT_RUN.get().effect_log) is not None:
+            log.note(op, values, is_write)
+        return call(values)
+
+    return logging
 
 
 def _is_call_by_name(node: Node) -> bool:
@@ -169,6 +184,10 @@ class _Context:
                     state[key] = make()
         kept: T = state[key]
         return kept
+
+    @property
+    def is_made_on_loading(self) -> bool:
+        return self.executor.surroundings.is_made_on_loading(self.node)
 
     def restored(self) -> Sequence[Array] | None:
         return self.executor.surroundings.restored(self.node)

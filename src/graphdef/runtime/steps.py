@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -12,9 +13,10 @@ from graphdef.errors import InvalidArgumentError, LimitError
 from graphdef.ir.node import Node
 from graphdef.rules import calling
 from graphdef.rules.binding import Bound
-from graphdef.rules.values import Variable
+from graphdef.rules.values import Handle, Variable
 
 Slots = list[Any]
+_MAX_LOGGED_WRITES = 256
 
 DEAD: Any = type("Dead", (), {"__repr__": lambda self: "DEAD"})()
 """What the branch of a Switch that is not taken carries."""
@@ -25,12 +27,33 @@ class TimeLimitError(LimitError):
 
 
 @dataclass
+class EffectLog:
+    """What a run did besides giving its results."""
+
+    checks: Counter[str] = field(default_factory=Counter)
+    writes: Counter[str] = field(default_factory=Counter)
+    """How often each op ran."""
+    written: list[tuple[str, list[Any]]] = field(default_factory=list)
+    """The op and the arrays of the first writes."""
+
+    def note(self, op: str, values: Sequence[Any], is_write: bool) -> None:
+        (self.writes if is_write else self.checks)[op] += 1
+        if is_write and len(self.written) < _MAX_LOGGED_WRITES:
+            self.written.append((op, [value for value in values if not isinstance(value, Handle)]))
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.written) == self.writes.total()
+
+
+@dataclass
 class Run:
     """What one call of `run` shares with the functions and loops inside it."""
 
     time_limit: float | None = None
     seconds: dict[Node, float] | None = None
     """The time spent in each node, if it is wanted."""
+    effect_log: EffectLog | None = None
     booked: float = 0.0
     depth: int = 0
     started: float = field(default_factory=time.monotonic)

@@ -6,14 +6,22 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from graphdef.model.model import Model
-from graphdef.model.selection import TensorSpec, are_at_top_level, computation_of, default_signature, select
+from graphdef.model.selection import (
+    TensorSpec,
+    are_at_top_level,
+    computation_of,
+    default_signature,
+    select,
+    with_signature,
+)
 from graphdef.rewrite.inlining import inline_within
 from graphdef.session.feeding import feeds_for
 from graphdef.session.session import Session
 
 
-def opened_up(model: Model, signature: str | None, *specs: TensorSpec) -> Model:
+def opened_up(model: Model, signature: str | None, inputs: TensorSpec, outputs: TensorSpec, *more: TensorSpec) -> Model:
     """The model, or if some of the names can only be inside functions, a copy with the signature's calls inlined."""
+    model, specs = with_signature(model, signature, outputs), (inputs, outputs, *more)
     name = default_signature(model.meta) if signature is None else signature
     if are_at_top_level(model.meta, name, *specs):
         return model

@@ -24,10 +24,10 @@ from graphdef.ir.names import parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.model.model import Model, as_model
-from graphdef.model.selection import default_signature, select
+from graphdef.model.selection import default_signature, needs_call_signature, select, with_signature
 from graphdef.runtime.executor import Executor
 from graphdef.runtime.planning import Plan
-from graphdef.runtime.steps import CURRENT_RUN, Run
+from graphdef.runtime.steps import CURRENT_RUN, EffectLog, Run
 from graphdef.session import feeding
 from graphdef.session.partial import PartialRun
 from graphdef.session.surroundings import ModelSurroundings
@@ -72,6 +72,8 @@ class Session:
         self._executor = Executor(self.graph, self._surroundings)
         self._plans: dict[tuple[Any, ...], _Prepared] = {}
         self._shapes: dict[Output, Shape] = {}
+        self._effect_log: EffectLog | None = None
+        self._of_call: Session | None = None  # for a model that has a __call__ and no signature
         self._revision = self.graph.revision, self.graph.library.revision
 
     def __enter__(self) -> Session:
@@ -115,7 +117,7 @@ class Session:
                 raise
         if faults:
             raise InvalidArgumentError(f"Cannot run: {', and '.join(faults)}")
-        with self._running(prepared, Run(time_limit, profile)):
+        with self._running(prepared, Run(time_limit, profile, self._effect_log)):
             results = iter(prepared.plan.run([*values, *prepared.assets]))
         delivered = (feeding.deliver(item, next(results)) if isinstance(item, Output) else None for item in wanted)
         return feeding.map_structure(lambda _: next(delivered), fetches)
@@ -129,6 +131,11 @@ class Session:
         profile: dict[Node, float] | None = None,
     ) -> dict[str, Any]:
         """Run a signature, by default `serving_default` or the only one. Feeds and results go by its keys."""
+        if needs_call_signature(self.model.meta, signature, None):
+            with self._executor.lock:
+                self._notice_edits()
+                self._of_call = self._of_call or Session(with_signature(self.model), self.backend, **self._settings)
+            return self._of_call.run_signature(feeds, time_limit=time_limit, profile=profile)
         ends = select(self.model.meta, signature)
         given = feeding.feeds_for(self.graph, ends, feeds or {})
         return dict(self.run(dict(ends.outputs), given, time_limit=time_limit, profile=profile))
@@ -182,7 +189,7 @@ class Session:
     def _notice_edits(self) -> None:
         revision = self.graph.revision, self.graph.library.revision
         if revision != self._revision:
-            self._revision, self._plans, self._shapes = revision, {}, {}
+            self._revision, self._plans, self._shapes, self._of_call = revision, {}, {}, None
             self._executor.forget_plans()
 
     def _shape_of(self, tensor: Output) -> Shape:
@@ -219,7 +226,9 @@ class Session:
         try:
             with np.errstate(all="ignore"):
                 if prepared.initialisers:
+                    log, run.effect_log = run.effect_log, None  # it is for the run, and this belongs to loading
                     self._initialise(prepared)
+                    run.effect_log = log
                 yield
         finally:
             CURRENT_RUN.reset(token)

@@ -18,7 +18,6 @@ from graphdef.ir.output import Output
 from graphdef.ir.partition import Partition
 from graphdef.ir.resources import resource_id, resources_of
 from graphdef.ir.traversal import sort_and_find_cycles
-from graphdef.model import files
 from graphdef.model.model import Model
 from graphdef.model.variables import Bindings
 from graphdef.tensors import Array
@@ -39,6 +38,9 @@ class ModelSurroundings:
             return None if value is None else [np.require(value, requirements="A")]
         sources = self._bindings.restored.tables.get(resource_id(node))
         return sources and [variables.read(source) for source in sources]
+
+    def is_made_on_loading(self, node: Node) -> bool:
+        return node.graph is self._model.graph and node.name in self._bindings.anonymous_tables
 
     def symbolic_gradient(self, node: Node) -> Function:
         from graphdef.autodiff.symbolic import gradient_function
@@ -61,10 +63,9 @@ class ModelSurroundings:
         for filename in sorted(self._model.meta.assets.values(), key=len, reverse=True):
             own = PurePosixPath(filename).parts
             if own and parts[-len(own) :] == own:
-                file = self._model.asset_path(filename)
-                if not file.is_file():
-                    raise NotFoundError(f"the asset {quoted(filename)} is missing from {files.shown(file.parent)}")
-                return files.read_file(file)
+                if (file := self._model._origin.side_files.asset(filename)) is None:
+                    raise NotFoundError(f"the asset {quoted(filename)} is missing")
+                return file.read()
         raise InvalidArgumentError(f"{quoted(text)} is not one of the model's assets, and no other file is read")
 
     def initialisers_for(self, nodes: list[Node]) -> list[Node]:

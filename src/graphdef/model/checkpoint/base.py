@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -20,8 +22,8 @@ from graphdef.errors import (
     located,
     quoted,
 )
+from graphdef.files import shown
 from graphdef.model.checkpoint.slices import Dims, Region, assemble
-from graphdef.model.files import shown
 from graphdef.proto import TensorShapeProto, VersionDef
 from graphdef.shapes import Shape
 
@@ -41,7 +43,7 @@ class Entry(NamedTuple):
 
 
 class Checkpoint(ABC):
-    """Named tensors, read on demand from files that were mapped when it was opened."""
+    """Named tensors, read on demand. If its files have changed since it was opened, reading raises."""
 
     version: ClassVar[int]
     entries: Mapping[str, Entry]
@@ -49,9 +51,10 @@ class Checkpoint(ABC):
     regions: Mapping[str, list[Region]]
     """The slices of each tensor that is stored in slices."""
 
-    def __init__(self, prefix: Path) -> None:
+    def __init__(self, prefix: str) -> None:
         self.prefix = prefix
-        self._absolute_prefix = prefix.absolute()
+        folder, name = os.path.split(prefix)
+        self.real_prefix = os.path.join(os.path.realpath(folder), name)
 
     def read(self, key: str) -> Array:
         """A tensor's value, read-only, once its checksum has held."""
@@ -85,8 +88,13 @@ class Checkpoint(ABC):
         """The shards that are missing or short. Reads no weights."""
 
     @abstractmethod
+    def damage(self) -> Iterator[str]:
+        """What is wrong with the weights that are there. It reads them all, a piece at a time."""
+
     def verify(self) -> None:
         """Raise FormatError unless every tensor is there and has the right checksum."""
+        for fault in itertools.chain(self.problems(), self.damage()):
+            raise FormatError(fault)
 
     @abstractmethod
     def _read_part(self, key: str, region: Region | None) -> Array: ...
@@ -108,7 +116,7 @@ class Checkpoint(ABC):
         return f"{shown(self.prefix)}: tensor {quoted(key)}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (type(self), self._absolute_prefix, self._fingerprint())
+        return _reopen, (type(self), self.real_prefix, self._fingerprint())
 
     def __deepcopy__(self, memo: object) -> Checkpoint:
         return self  # it never changes, and its files may be gone
@@ -117,7 +125,7 @@ class Checkpoint(ABC):
         return f"<Checkpoint {shown(self.prefix)}: V{self.version}, {len(self.entries):,} tensors>"
 
 
-def _reopen(kind: type[Checkpoint], prefix: Path, fingerprint: bytes) -> Checkpoint:
+def _reopen(kind: type[Checkpoint], prefix: str, fingerprint: bytes) -> Checkpoint:
     checkpoint = kind(prefix)
     if checkpoint._fingerprint() != fingerprint:
         raise InvalidArgumentError(f"The checkpoint {shown(prefix)} has changed since it was opened; load it again")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+import re
+import weakref
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -12,12 +14,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from graphdef import dtypes
 from graphdef.dtypes import DType
 from graphdef.errors import FormatError, GraphError, counted, listed, located, quoted
+from graphdef.files import PinnedFile, StrPath, inside, keep_small, shown
 from graphdef.model.checkpoint.base import MAX_SHARDS, Checkpoint, Entry, check_version, stored_dims, stored_dtype
 from graphdef.model.checkpoint.payloads import ByteOrder, Payload
 from graphdef.model.checkpoint.slices import SLICE_KEY_START, Dims, Region
-from graphdef.model.checkpoint.storage import Checksum, MappedFile
 from graphdef.model.checkpoint.table import Table
-from graphdef.model.files import inside, shown
 from graphdef.proto import BundleEntryProto, BundleHeaderProto
 from graphdef.proto.binary import decode
 from graphdef.shapes import Shape
@@ -26,14 +27,15 @@ if TYPE_CHECKING:
     from graphdef.tensors import Array
 
 HEADER_KEY = b""
+DATA_NAME = re.compile(r"(.*)\.data-[0-9]{5}-of-[0-9]{5}", re.DOTALL)
 _BYTE_ORDERS: dict[int, ByteOrder] = {0: "little", 1: "big"}
 
 
-def index_path(prefix: Path) -> Path:
+def index_path(prefix: StrPath) -> Path:
     return Path(f"{prefix}.index")
 
 
-def shard_path(prefix: Path, number: int, count: int) -> Path:
+def shard_path(prefix: StrPath, number: int, count: int) -> Path:
     return Path(f"{prefix}.data-{number:05}-of-{count:05}")
 
 
@@ -53,19 +55,20 @@ class Record(NamedTuple):
 class Bundle(Checkpoint):
     version = 2
 
-    def __init__(self, prefix: Path) -> None:
+    def __init__(self, prefix: str) -> None:
         super().__init__(prefix)
-        self.index = MappedFile(index_path(prefix))
+        self.index = PinnedFile(index_path(prefix))
         with located(shown(self.index.path)):
             table = Table(self.index)
+            self.index.keep_in_memory()
             rows = dict(table)
             self._read_header(rows.pop(HEADER_KEY, None))
             self.records = {key: self._parse(key, row) for key, row in rows.items()}
             self._list_entries()
             self._refuse_shared_bytes()
         self._index_fingerprint = table.fingerprint()
-        self._verified: set[bytes] = set()
-        self._map_shards()
+        self._in_use: weakref.WeakValueDictionary[bytes, Array] = weakref.WeakValueDictionary()
+        self._pin_shards()
 
     def problems(self) -> list[str]:
         lost: dict[int, list[Record]] = {}
@@ -79,19 +82,28 @@ class Bundle(Checkpoint):
             for number, records in sorted(lost.items())
         ]
 
-    def verify(self) -> None:
-        for key, record in self.records.items():
-            if not record.proto.slices:
-                self.checked_payload(key)
+    def damage(self) -> Iterator[str]:
+        for key, (_, _, _, proto) in self.records.items():
+            shard = self.shards.get(proto.shard_id)
+            if not proto.slices and shard and proto.offset + proto.size <= shard.size:
+                try:
+                    self.checked_payload(key)
+                except GraphError as error:
+                    yield str(error)
 
     def checked_payload(self, key: bytes) -> Payload:
-        """The bytes under a key of the table, checked afresh."""
-        self._verified.discard(key)
+        """The bytes under a key of the table, checked without holding them all."""
         with located(self._place(self.records[key].name)):
-            return self._payload(key)
+            return self._checked(key, self._payload(key))
 
     def _read_part(self, key: str, region: Region | None) -> Array:
-        return self._payload(region.key(table_key(key)) if region else table_key(key)).array()
+        """Those who read a tensor while another still holds it share one array."""
+        row = region.key(table_key(key)) if region else table_key(key)
+        flat = self._in_use.get(row)
+        if flat is None:
+            flat = self._in_use[row] = self._loaded(row).flat_array()
+            flat.flags.writeable = False
+        return flat.reshape(self.records[row].dims)
 
     def read_content(self, key: str) -> bytes | None:
         if (
@@ -101,39 +113,33 @@ class Bundle(Checkpoint):
         ):
             return None
         with located(self._place(key)):
-            payload = self._unchecked_payload(table_key(key))
-            content = payload.file.take(payload.start, payload.end)
-            self._check(table_key(key), payload, Checksum([content]).masked)
-        return content
+            payload = self._loaded(table_key(key))
+        return payload.read(0, payload.size)
 
     def _read_string(self, key: str) -> bytes:
         if key in self.regions:
             raise FormatError("A single string cannot be stored in slices")
-        return self._payload(table_key(key)).strings()[0]
+        return self._loaded(table_key(key)).strings()[0]
 
     def _fingerprint(self) -> bytes:
         return self._index_fingerprint
 
-    def _payload(self, key: bytes) -> Payload:
-        payload = self._unchecked_payload(key)
-        if key not in self._verified:
-            with located(shown(payload.file.path.name)):
-                checksum = payload.checksum()
-            self._check(key, payload, checksum)
+    def _loaded(self, key: bytes) -> Payload:
+        return self._checked(key, self._payload(key).loaded())
+
+    def _checked(self, key: bytes, payload: Payload) -> Payload:
+        proto = self.records[key].proto
+        with located(shown(self.shards[proto.shard_id].path.name)):
+            if payload.checksum() != proto.crc32c:
+                raise FormatError("The checksum is wrong: the file is damaged, or belongs to another checkpoint")
         return payload
 
-    def _check(self, key: bytes, payload: Payload, checksum: int) -> None:
-        if checksum != self.records[key].proto.crc32c:
-            fault = "The checksum is wrong: the file is damaged, or belongs to another checkpoint"
-            raise FormatError(f"{shown(payload.file.path.name)}: {fault}")
-        self._verified.add(key)
-
-    def _unchecked_payload(self, key: bytes) -> Payload:
+    def _payload(self, key: bytes) -> Payload:
         _, dtype, dims, proto = self.records[key]
-        shard, end = self.shards.get(proto.shard_id), proto.offset + proto.size
-        if shard is None or end > shard.size:
-            raise FormatError(self._shard_fault(proto.shard_id, end))
-        return Payload(shard, proto.offset, end, dtype, dims, self.order)
+        shard, offset = self.shards.get(proto.shard_id), proto.offset
+        if shard is None or offset + proto.size > shard.size:
+            raise FormatError(self._shard_fault(proto.shard_id, offset + proto.size))
+        return Payload(lambda start, end: shard.read(offset + start, offset + end), proto.size, dtype, dims, self.order)
 
     def _shard_fault(self, number: int, needed: int) -> str:
         path = shown(shard_path(self.prefix, number, self.shard_count))
@@ -213,14 +219,15 @@ class Bundle(Checkpoint):
             if shard == next_shard and start + size > next_start:
                 raise FormatError(f"The tensors {quoted(name)} and {quoted(next_name)} lie in the same bytes")
 
-    def _map_shards(self) -> None:
-        self.shards: dict[int, MappedFile] = {}
+    def _pin_shards(self) -> None:
+        self.shards: dict[int, PinnedFile] = {}
         self._unreadable: dict[int, str] = {}
         for number in range(self.shard_count):
             path = shard_path(self.prefix, number, self.shard_count)
             if os.path.lexists(path):
                 try:
-                    self.shards[number] = MappedFile(inside(path.parent, path.name))
+                    self.shards[number] = PinnedFile(inside(path.parent, path.name), has_checksums=True)
                 except GraphError as error:
                     self._unreadable[number] = str(error)
+        keep_small(self.shards.values())
         self.files = [self.index.path, *(shard.path for shard in self.shards.values())]

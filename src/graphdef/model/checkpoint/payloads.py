@@ -9,14 +9,15 @@ from __future__ import annotations
 import itertools
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from graphdef import dtypes
 from graphdef.dtypes import DType
 from graphdef.errors import FormatError
+from graphdef.files.pinning import CHUNK_BYTES
+from graphdef.model.checkpoint.checksum import Checksum
 from graphdef.model.checkpoint.slices import Dims
-from graphdef.model.checkpoint.storage import Checksum, MappedFile
 from graphdef.proto.binary import read_varint, varint
 
 if TYPE_CHECKING:
@@ -25,61 +26,71 @@ if TYPE_CHECKING:
 ByteOrder = Literal["little", "big"]
 
 _CHECKSUM_BYTES = 4
+_MAX_VARINT_BYTES = 10
 _ELEMENTS_AT_ONCE = 1 << 18
 
 
 class Payload(NamedTuple):
-    """A stored tensor or slice, which lies within its file."""
+    """A stored tensor or slice. `read` gives a range of its `size` bytes, from its file or from memory."""
 
-    file: MappedFile
-    start: int
-    end: int
+    read: Callable[[int, int], bytes]
+    size: int
     dtype: DType
     dims: Dims
     order: ByteOrder
 
+    def loaded(self) -> Payload:
+        """The same in memory, so that what is checked is what is used."""
+        content = self.read(0, self.size)
+        return self._replace(read=lambda start, end: content[start:end])
+
+    def chunks(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
+        end = self.size if end is None else end
+        return (self.read(at, min(at + CHUNK_BYTES, end)) for at in range(start, end, CHUNK_BYTES))
+
     def checksum(self) -> int:
         if self.dtype is dtypes.variant:
             return Checksum(self._checked_variant_bytes()).masked
-        checksum, start = Checksum(), self.start
+        checksum, start = Checksum(), 0
         if self.dtype is dtypes.string:
             lengths, start = self._string_lengths()
             checksum.add([_fixed_width(lengths, self.order)])
-        checksum.add(self.file.chunks(start, self.end))
+        checksum.add(self.chunks(start))
         return checksum.masked
 
     def strings(self) -> list[bytes]:
         lengths, position = self._string_lengths()
         bounds = itertools.accumulate(lengths, initial=position + _CHECKSUM_BYTES)
-        return [self.file.data[start:end] for start, end in itertools.pairwise(bounds)]
+        return [self.read(start, end) for start, end in itertools.pairwise(bounds)]
 
-    def array(self) -> Array:
+    def flat_array(self) -> Array:
         import numpy as np
 
         if self.dtype is dtypes.string:
-            return np.array(self.strings(), object).reshape(self.dims)
-        values = np.frombuffer(memoryview(self.file.data)[self.start : self.end], self.dtype.numpy)
-        return _reordered(values, self.dtype, self.order).reshape(self.dims)
+            return np.array(self.strings(), object)
+        return _reordered(np.frombuffer(self.read(0, self.size), self.dtype.numpy), self.dtype, self.order)
 
     def _string_lengths(self) -> tuple[list[int], int]:
-        lengths, position = [], self.start
-        for _ in range(math.prod(self.dims)):
-            length, position = read_varint(self.file.data, position, self.end)
+        count = math.prod(self.dims)
+        head, lengths, position = self.read(0, min(self.size, count * _MAX_VARINT_BYTES)), [], 0
+        for _ in range(count):
+            length, position = read_varint(head, position, len(head))
             lengths.append(length)
-        if position + _CHECKSUM_BYTES + sum(lengths) != self.end:
+        if position + _CHECKSUM_BYTES + sum(lengths) != self.size:
             raise FormatError("The lengths of its strings do not add up to its size")
         return lengths, position
 
     def _checked_variant_bytes(self) -> Iterator[bytes]:
-        position = self.start
+        position = 0
         for _ in range(math.prod(self.dims)):
-            length, start = read_varint(self.file.data, position, self.end)
-            position = start + length + _CHECKSUM_BYTES
-            if position > self.end:
+            head = self.read(position, min(self.size, position + _MAX_VARINT_BYTES))
+            length, used = read_varint(head, 0, len(head))
+            start, position = position + used, position + used + length + _CHECKSUM_BYTES
+            if position > self.size:
                 break
             yield length.to_bytes(8, self.order)
-            yield from self.file.chunks(start, position)
-        if position != self.end:
+            yield from self.chunks(start, position)
+        if position != self.size:
             raise FormatError("The lengths of its elements do not add up to its size")
 
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 import os
 import struct
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from graphdef.errors import FormatError
-from graphdef.model.checkpoint.storage import Checksum, MappedFile
+from graphdef.files import PinnedFile
+from graphdef.model.checkpoint.checksum import Checksum
 from graphdef.proto.binary import read_varint, varint
 
 Record = tuple[bytes, bytes]
@@ -55,9 +56,9 @@ def is_table(path: Path) -> bool:
 class Table:
     """Checks and parses a block once, when it is first asked for a record in it."""
 
-    def __init__(self, file: MappedFile) -> None:
+    def __init__(self, file: PinnedFile) -> None:
         self.file = file
-        footer = file.data[-_FOOTER_BYTES:]
+        footer = file.read(max(0, file.size - _FOOTER_BYTES))
         if len(footer) < _FOOTER_BYTES or not footer.endswith(_MAGIC):
             raise FormatError("The file is cut short, or is no checkpoint: it does not end as one does")
         _, position = _block_at(footer, 0)  # a block of filters, which TensorFlow leaves empty
@@ -85,17 +86,20 @@ class Table:
         start, end = layout.spans[key]
         if layout.decompressed is not None:
             return layout.decompressed[start:end]
-        self._require_in_file(block)
-        return self.file.take(block.start + start, block.start + end)
+        return self.file.read(block.start + start, block.start + end)
 
-    def forget(self) -> None:
-        """Have each block checked afresh."""
-        self._layouts = {}
+    def damage(self) -> Iterator[str]:
+        """The blocks whose checksums are wrong. None is held in memory."""
+        for block in self._blocks:
+            try:
+                self._require_in_file(block)
+                self._check(block, self.file.chunks(*block))
+            except FormatError as error:
+                yield str(error)
 
     def fingerprint(self) -> bytes:
         """The checksums of the blocks, which change if any record does."""
-        size = self.file.size
-        return b"".join(self.file.data[block.end : min(size, block.end + _TRAILER_BYTES)] for block in self._blocks)
+        return b"".join(self.file.read(block.end, block.end + _TRAILER_BYTES) for block in self._blocks)
 
     def _data_block(self, number: int) -> tuple[bytes, _Layout]:
         content, layout = self._read_block(self._blocks[number])
@@ -109,12 +113,17 @@ class Table:
         if block.end + _TRAILER_BYTES > self.file.size - _FOOTER_BYTES:
             raise FormatError("A block of the table lies beyond the end of the file")
 
+    def _check(self, block: _Block, content: Iterable[bytes]) -> bytes:
+        """Returns the block's kind of compression."""
+        trailer = self.file.read(block.end, block.end + _TRAILER_BYTES)
+        if Checksum(chain(content, [trailer[:1]])).masked != int.from_bytes(trailer[1:], "little"):
+            raise FormatError(f"The checksum of the block at byte {block.start:,} is wrong: the file is damaged")
+        return trailer[:1]
+
     def _read_block(self, block: _Block) -> tuple[bytes, _Layout]:
         self._require_in_file(block)
-        content = self.file.take(*block)
-        compression, stored = struct.unpack_from("<cI", self.file.data, block.end)
-        if Checksum([content, compression]).masked != stored:
-            raise FormatError(f"The checksum of the block at byte {block.start:,} is wrong: the file is damaged")
+        content = self.file.read(*block)
+        compression = self._check(block, [content])
         if compression not in (_PLAIN, _SNAPPY):
             raise FormatError(f"The block at byte {block.start:,} has the unknown compression {compression[0]}")
         key_budget = _MAX_KEY_RATIO * len(content)  # of the stored size, lest it multiply with snappy's ratio

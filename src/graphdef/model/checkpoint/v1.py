@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphdef import dtypes
 from graphdef.errors import FormatError, NotFoundError, UnsupportedError, counted, listed, located, quoted
+from graphdef.files import PinnedFile, inside, keep_small, os_errors, shown
 from graphdef.model.checkpoint.base import Checkpoint, Entry, check_version, stored_dims, stored_dtype
 from graphdef.model.checkpoint.slices import Region
-from graphdef.model.checkpoint.storage import MappedFile
 from graphdef.model.checkpoint.table import Table
-from graphdef.model.files import inside, os_errors, shown
 from graphdef.proto import Message, SavedTensorSlices, TensorProto
 from graphdef.proto.binary import decode
 from graphdef.shapes import Shape
@@ -22,7 +22,7 @@ from graphdef.shapes import Shape
 if TYPE_CHECKING:
     from graphdef.tensors import Array
 
-SHARD_NAME = re.compile(r"(?P<prefix>.+)-(?P<number>[0-9]{5})-of-(?P<count>[0-9]{5})", re.DOTALL)
+SHARD_NAME = re.compile(r"(?P<prefix>.*)-(?P<number>[0-9]{5})-of-(?P<count>[0-9]{5})", re.DOTALL)
 
 # The types that the format has, by the field that lists their values.
 _FIELDS = {
@@ -47,15 +47,16 @@ _FIELDS = {
 class V1Checkpoint(Checkpoint):
     version = 1
 
-    def __init__(self, prefix: Path) -> None:
+    def __init__(self, prefix: str) -> None:
         super().__init__(prefix)
-        self.files, self._missing = ([prefix], []) if prefix.is_file() else _find_shards(prefix)
+        self.files, self._missing = ([Path(prefix)], []) if os.path.isfile(prefix) else _find_shards(prefix)
         self._tables: list[Table] = []
         self._entries: dict[str, Entry] = {}
         self._homes: dict[str, dict[Region, Table]] = {}
-        for path in self.files:
-            file = MappedFile(path)
-            with located(shown(path)):
+        pinned = list(map(PinnedFile, self.files))
+        keep_small(pinned)
+        for file in pinned:
+            with located(shown(file.path)):
                 self._add(Table(file))
         self.entries = dict(sorted(self._entries.items()))
         self.regions = {name: list(homes) for name, homes in self._homes.items()}
@@ -63,15 +64,8 @@ class V1Checkpoint(Checkpoint):
     def problems(self) -> list[str]:
         return [f"The shard {shown(name)} is missing" for name in self._missing]
 
-    def verify(self) -> None:
-        if self._missing:
-            raise FormatError(self.problems()[0])
-        for table in self._tables:
-            table.forget()
-        for key, regions in self.regions.items():
-            with located(self._place(key)):
-                for region in regions:
-                    self._values(key, region)
+    def damage(self) -> Iterator[str]:
+        return (f"{shown(table.file.path)}: {fault}" for table in self._tables for fault in table.damage())
 
     def read_slice(self, key: str, region: Region) -> Array:
         with located(self._place(key)):
@@ -131,15 +125,16 @@ class V1Checkpoint(Checkpoint):
             homes[region] = table
 
 
-def _find_shards(prefix: Path) -> tuple[list[Path], list[str]]:
+def _find_shards(prefix: str) -> tuple[list[Path], list[str]]:
     """The shards that exist, and the names of those that do not."""
-    with os_errors("read", prefix.parent):
-        matches = [SHARD_NAME.fullmatch(name) for name in sorted(os.listdir(prefix.parent))]
-    shards = [match for match in matches if match and match["prefix"] == prefix.name]
+    folder = Path(os.path.dirname(prefix))
+    with os_errors("read", folder):
+        matches = [SHARD_NAME.fullmatch(name) for name in sorted(os.listdir(folder))]
+    shards = [match for match in matches if match and match["prefix"] == os.path.basename(prefix)]
     if not shards:
         raise NotFoundError(f"There is no checkpoint at {shown(prefix)}")
     count, names = shards[0]["count"], [match[0] for match in shards]
     if any(match["count"] != count or match["number"] >= count for match in shards):
         raise FormatError(f"The shards of {shown(prefix)} do not belong together: {listed(names)}")
     absent = set(range(int(count))) - {int(match["number"]) for match in shards}
-    return [inside(prefix.parent, name) for name in names], [f"{prefix}-{n:05}-of-{count}" for n in sorted(absent)]
+    return [inside(folder, name) for name in names], [f"{prefix}-{n:05}-of-{count}" for n in sorted(absent)]

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import os
+import posixpath
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from graphdef.dtypes import DType, as_dtype
 from graphdef.errors import FormatError, InvalidArgumentError, located, quoted
+from graphdef.files import Draft, StrPath, staged
 from graphdef.model.checkpoint.base import FORMAT_VERSION, Checkpoint
-from graphdef.model.checkpoint.bundle import HEADER_KEY, Bundle, index_path, shard_path, table_key
+from graphdef.model.checkpoint.bundle import DATA_NAME, HEADER_KEY, Bundle, index_path, shard_path, table_key
+from graphdef.model.checkpoint.checksum import Checksum
 from graphdef.model.checkpoint.payloads import ByteOrder, encode_payload
 from graphdef.model.checkpoint.slices import SLICE_KEY_START, Region, check_tiling
-from graphdef.model.checkpoint.storage import Checksum
 from graphdef.model.checkpoint.table import encode_table
 from graphdef.model.checkpoint.v1 import V1Checkpoint
-from graphdef.model.files import staged
 from graphdef.proto import BundleEntryProto, BundleHeaderProto
 from graphdef.proto.binary import clone, encode
 from graphdef.shapes import Shape
@@ -26,33 +27,55 @@ if TYPE_CHECKING:
 
 
 def write_checkpoint(
-    prefix: Path,
+    prefix: StrPath,
     tensors: Mapping[str, Array],
     base: Checkpoint | None = None,
     dtypes: Mapping[str, DType] | None = None,
 ) -> None:
     """Write everything in `base`, with `tensors` added or replacing. `dtypes` can say that an int8 array is qint8."""
-    with ExitStack() as drafts:  # no file takes its name until all are whole
-        index = drafts.enter_context(staged(index_path(prefix)))
-        if isinstance(base, Bundle) and not tensors:
-            base.verify()
-            copies = {index: base.index}
-            for number, shard in base.shards.items():
-                copies[drafts.enter_context(staged(shard_path(prefix, number, base.shard_count)))] = shard
-            for draft, source in copies.items():
-                with draft.open("wb") as file:
-                    file.writelines(source.chunks(0, source.size))
-            return
-        with drafts.enter_context(staged(shard_path(prefix, 0, 1))).open("wb") as file:
-            writer = _Writer(file, base)
-            if isinstance(base, Bundle):
-                _copy_bundle(writer, base, tensors)
-            elif isinstance(base, V1Checkpoint):
-                _convert_v1(writer, base, tensors)
-            for name in sorted(tensors):
-                with located(f"Tensor {quoted(name)}"):
-                    _add_new(writer, name, tensors[name], (dtypes or {}).get(name), base)
-        index.write_bytes(encode_table(writer.rows))
+    index = index_path(prefix)
+    with staged(index, has_siblings=True) as draft:
+        stage_checkpoint(draft, index.name.removesuffix(".index"), tensors, base, dtypes)
+
+
+def stage_checkpoint(
+    draft: Draft,
+    name: str,
+    tensors: Mapping[str, Array],
+    base: Checkpoint | None = None,
+    dtypes: Mapping[str, DType] | None = None,
+) -> None:
+    """As `write_checkpoint`, into a draft, under a prefix that is relative to its folder."""
+    prefix = os.path.join(draft.folder, name)
+    index_path(prefix).parent.mkdir(parents=True, exist_ok=True)
+    draft.entry_points.append(f"{name}.index")
+    draft.obsolete += files_of_checkpoint(draft.real_folder, name)
+    if isinstance(base, Bundle) and not tensors:
+        base.verify()
+        base.index.copy_to(index_path(prefix))
+        for number, shard in base.shards.items():
+            shard.copy_to(shard_path(prefix, number, base.shard_count))
+        return
+    with shard_path(prefix, 0, 1).open("wb") as file:
+        writer = _Writer(file, base)
+        if isinstance(base, Bundle):
+            _copy_bundle(writer, base, tensors)
+        elif isinstance(base, V1Checkpoint):
+            _convert_v1(writer, base, tensors)
+        for key in sorted(tensors):
+            with located(f"Tensor {quoted(key)}"):
+                _add_new(writer, key, tensors[key], (dtypes or {}).get(key), base)
+    index_path(prefix).write_bytes(encode_table(writer.rows))
+
+
+def files_of_checkpoint(folder: Path, name: str) -> list[str]:
+    """The index and the shards that exist under a prefix. All names are relative to `folder`."""
+    inner, stem = posixpath.split(name)
+    found = os.listdir(folder / inner) if os.path.isdir(folder / inner) else []
+    own = [
+        file for file in found if file == f"{stem}.index" or ((data := DATA_NAME.fullmatch(file)) and data[1] == stem)
+    ]
+    return [posixpath.join(inner, file) for file in sorted(own)]
 
 
 class _Writer:
@@ -97,8 +120,7 @@ def _copy_bundle(writer: _Writer, base: Bundle, replaced: Mapping[str, Array]) -
             continue
         entry = clone(record.proto)
         if not entry.slices:
-            payload = base.checked_payload(key)
-            writer.append(payload.file.chunks(payload.start, payload.end), record.dtype, entry)
+            writer.append(base.checked_payload(key).chunks(), record.dtype, entry)
         writer.rows[key] = encode(entry)
 
 
