@@ -1,5 +1,6 @@
 """However a command is ended, it ends quietly, and what it was to replace stays whole."""
 
+import functools
 import os
 import resource
 import signal
@@ -100,3 +101,20 @@ def test_a_closed_pipe(arguments, tmp_path):
     finished = subprocess.run([*COMMAND, *arguments, tmp_path / "model"], stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
     assert (finished.returncode, finished.stderr) == (128 + signal.SIGPIPE, b"")
+
+
+@pytest.mark.parametrize(("redirection", "code"), [("> /dev/full", 1), (">&-", 0), (">&- 2>&-", 0)])
+def test_a_full_or_closed_stdout(tmp_path, redirection, code):
+    model_of(1).save(tmp_path / "model")
+    command = f"{sys.executable} -m graphdef freeze model out.pb {redirection}"
+    finished = subprocess.run(command, shell=True, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+    assert finished.returncode == code and "Traceback" not in finished.stderr
+    assert gd.load(tmp_path / "out.pb").graph.select(op="Mul")
+
+
+def test_a_parent_that_ignores_its_children(tmp_path):
+    model_of(1).save(tmp_path / "model")
+    command = [*COMMAND, "convert", tmp_path / "model", tmp_path / "out.onnx"]
+    ignore = functools.partial(signal.signal, signal.SIGCHLD, signal.SIG_IGN)
+    finished = subprocess.run(command, preexec_fn=ignore, capture_output=True, text=True)
+    assert (finished.returncode, finished.stderr) == (0, "") and "verified on" in finished.stdout

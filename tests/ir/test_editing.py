@@ -227,3 +227,16 @@ def test_a_node_that_is_moved_into_a_loop_gets_its_constants_there():
     assert (later + 1).node.input_node(1).control_inputs == []
     graph.update_edge(inside, 0, moved, 0)
     assert (later + 1).node.input_node(1).control_inputs == [later.node]
+
+
+def test_replace_uses_makes_no_cycle_however_far_the_new_tensor_is():
+    graph = gd.Graph()
+    x = graph.add_op("Placeholder", name="x", attrs={"dtype": gd.float32}).output()
+    y, far = graph.add_op("Identity", [x], name="y"), x
+    for _ in range(2):
+        old = far
+        for _ in range(301):
+            far = -far
+        old.replace_uses(far)
+    assert y.inputs == [far] and graph.validate() == []
+    assert gd.Session(graph).run(y, {x: 2}) == 2

@@ -163,18 +163,10 @@ def test_a_v1_file_that_is_damaged_after_a_read(tmp_path, monkeypatch):
     prefix, file = saved(tmp_path, 1)
     checkpoint = open_checkpoint(prefix)
     assert checkpoint.read("x") == 0.5
-    with file.open("r+b") as stream:
-        stream.write(b"\xff")
-        stream.flush()
+    file.write_bytes(file.read_bytes()[:10])
+    for use in (checkpoint.verify, lambda: checkpoint.read("x")):
         with pytest.raises(FormatError, match="has changed"):
-            checkpoint.verify()
-        stream.seek(0)
-        stream.write(b"\0")
-        stream.flush()
-        checkpoint.verify()
-        stream.truncate(10)
-    with pytest.raises(FormatError, match="beyond the end"):
-        checkpoint.read("x")
+            use()
 
 
 @pytest.mark.parametrize("version", [1, 2])

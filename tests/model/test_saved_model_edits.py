@@ -268,3 +268,41 @@ def test_nodes_can_be_swapped_however_they_are_spelled_but_not_renamed_twice(sou
     )
     assert gd.load(out).signatures["serving_default"].inputs["x"].name == "serving_default_words:0"
     assert cli.invoke("edit", source, out, "--force", "--rename-key", "x=a", "--rename-key", "x=b").exit_code == 2
+
+
+def keras_2_network(folder, *layers):
+    import tf_keras
+
+    network = tf_keras.Sequential([tf_keras.Input([2], name="x"), *(layer(tf_keras.layers) for layer in layers)])
+    network.save(folder)
+    return network
+
+
+@pytest.mark.parametrize("place", ["top level", "function"])
+def test_no_loader_gives_a_keras_model_s_old_answer(tmp_path, out, place):
+    import tf_keras
+
+    keras_2_network(tmp_path / "keras", lambda layers: layers.ReLU(name="y"))
+    model = gd.load(tmp_path / "keras")
+    if place == "top level":
+        negate_y(model)
+    else:
+        gd.rewrite.apply_rules(model.graph, [gd.rewrite.rule(gd.rewrite.op("Relu", "x"))(lambda patch, x: -x)])
+    with pytest.warns(GraphWarning, match="left out.*Keras"):
+        model.save(out)
+    assert by_both(out, {"x": X}) == {"y": [[-1, -2]]}
+    for loaded in (tf.saved_model.load(str(out)), tf_keras.models.load_model(out, compile=False)):
+        assert callable(loaded) == (place == "function")
+        assert not callable(loaded) or loaded(X).numpy().tolist() == [[-1, -2]]
+
+
+def test_a_weight_that_the_functions_hold_a_copy_of_is_not_set_by_halves(tmp_path, out):
+    import tf_keras
+
+    layer = tf_keras.layers.Normalization(name="y")
+    layer.adapt(np.float32([[1, 2], [3, 6]]))
+    keras_2_network(tmp_path / "keras", lambda layers: layer)
+    model = gd.load(tmp_path / "keras")
+    model.weights["mean"] = [0, 0]
+    with pytest.raises(gd.UnsupportedError, match="would reach Keras alone"):
+        model.save(out)

@@ -73,3 +73,8 @@ def test_every_process_writes_the_same_bytes(tmp_path_factory, tmp_path):
         subprocess.run([sys.executable, "-c", script, *paths, tmp_path / seed], env=environment, check=True)
     for index in "12":
         assert (tmp_path / f"1{index}.pb").read_bytes() == (tmp_path / f"2{index}.pb").read_bytes()
+
+
+@pytest.mark.parametrize("name", [name for name in keras_models.NAMES if not name.startswith("keras3_save")])
+def test_what_keras_has_just_exported_has_no_problem(name, tmp_path_factory):
+    assert gd.check(gd.load(keras_models.exported(name, tmp_path_factory).path)) == []

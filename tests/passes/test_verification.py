@@ -1,4 +1,5 @@
 import json
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -74,3 +75,30 @@ def test_given_feeds_are_used_and_must_fit(optimize, tmp_path):
 def test_a_mistyped_binding_is_refused(optimize):
     assert "Cannot bind 'pp'" in optimize(branching, "--bind", "pp=false").stderr
     assert "fold-weights" in CliRunner().invoke(cli, ["optimize", "--list-passes"]).stdout
+
+
+@contextmanager
+def wrong_rule(pattern, replacement):
+    algebra.RULES.append(rule(pattern)(replacement))
+    try:
+        yield
+    finally:
+        algebra.RULES.pop()
+
+
+def test_a_huge_value_does_not_loosen_the_tolerance_for_the_others(optimize):
+    with wrong_rule(op("Sin", "x"), lambda patch, x: patch.add("Cos", x)):
+        result = optimize(lambda: tf.sin(placeholder("x", [4])) + [0, 0, 0, -1e9])
+    assert result.exit_code == 1 and "is off by" in result.stderr
+
+
+def test_what_a_model_writes_is_compared_too(optimize):
+    def build():
+        x, table = placeholder("x", [4]), tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, 0)
+        with tf.control_dependencies([table.insert(np.arange(4), tf.sin(x))]):
+            return -x
+
+    assert "verified on 1 run" in optimize(build, "--outputs", "y").stdout
+    with wrong_rule(op("Sin", "x"), lambda patch, x: patch.add("Cos", x)):
+        result = optimize(build, "--outputs", "y")
+    assert result.exit_code == 1 and "LookupTableInsertV2 writes other values" in result.stderr

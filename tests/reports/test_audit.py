@@ -243,3 +243,49 @@ def test_numpy_is_not_imported_and_dull_functions_are_not_decoded(tmp_path_facto
     model = gd.load(path)
     holders = {finding.function for finding in gd.audit(model, show_all=True)} - {None}
     assert {function.name for function in model.graph.library if function._body} == holders
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "is_reported"),
+    [
+        ("TensorFlowOpLayer", {"node_def": {"op": "WriteFile"}}, True),
+        ("TensorFlowOpLayer", {"node_def": {"op": "AddV2"}}, False),
+        ("TFOpLambda", {"function": "raw_ops.ReadFile"}, True),
+        ("TFOpLambda", {"function": "something.new"}, True),
+        ("TFOpLambda", {"function": "math.reduce_sum"}, False),
+        ("ClassMethod", {"cls_symbol": "data.Dataset", "method_name": "list_files"}, True),
+        ("ClassMethod", {"cls_symbol": "RaggedTensor", "method_name": "from_row_splits"}, False),
+        ("TextVectorization", {"vocabulary": "/some/file"}, True),
+        ("TextVectorization", {"vocabulary": ["a", "b"]}, False),
+        ("NeverHeardOf", {}, True),
+        ("Dense", {}, False),
+    ],
+)
+def test_a_keras_layer_is_reported_unless_it_is_known_to_be_harmless(tmp_path, kind, config, is_reported):
+    network = {"class_name": "Functional", "config": {"layers": [{"class_name": kind, "config": config}]}}
+    metadata = KerasMetadata(nodes=[{"metadata": json.dumps(network)}])
+    (exported(tmp_path) / "keras_metadata.pb").write_bytes(metadata.SerializeToString())
+    assert [finding.op for finding in gd.audit(gd.load(tmp_path))] == [kind] * is_reported
+
+
+@pytest.mark.parametrize("name", ["", "saved_model.pb"])
+def test_bytes_that_are_a_graph_def_too(tmp_path, name):
+    harmless = gd.proto.GraphDef(node=[{"name": f"n{number}", "op": "NoOp"} for number in range(6)])
+    both = harmless.SerializeToString() + (exported(tmp_path, init=write) / "saved_model.pb").read_bytes()
+    (tmp_path / "saved_model.pb").write_bytes(both)
+    assert "WriteFile" in [finding.op for finding in gd.audit(gd.load(tmp_path / name))]
+
+
+def test_assets_that_are_links_or_databases(tmp_path):
+    (tmp_path / "data").write_text("a")
+    root = tf.Module()
+    root.data = tf.saved_model.Asset(tmp_path / "data")
+    query = lambda: tf.data.experimental.SqlDataset("sqlite", root.data, "", (tf.int64,)).get_single_element()  # noqa: E731
+    for name, serve in (("sql", query), ("link", lambda: tf.io.read_file(root.data))):
+        root.serve = tf.function(serve, input_signature=[], autograph=False)
+        tf.saved_model.save(root, str(tmp_path / name), root.serve)
+    assert [finding.effect for finding in gd.audit(gd.load(tmp_path / "sql"))] == ["writes files"]
+    assert gd.audit(gd.load(tmp_path / "link")) == []
+    (asset := tmp_path / "link/assets/data").unlink()
+    asset.symlink_to(tmp_path / "data")
+    assert "ReadFile" in [finding.op for finding in gd.audit(gd.load(tmp_path / "link"))]

@@ -225,6 +225,11 @@ def test_a_refusal_leaves_the_graph_as_it_was(make, error, message):
     assert graph.to_bytes() == before
 
 
-def test_a_broken_body_is_refused():
+def test_a_broken_body_is_refused_and_the_good_calls_stay_too():
+    graph = mistyped()
+    x = graph.tensor("x")
+    graph.add_op(gd.make_function(graph, "Good", [x], [abs(x)]).name, [x])
+    before = graph.to_bytes()
     with pytest.raises(gd.GraphError, match=r"Cannot inline.*n0"):
-        gd.inline_calls(mistyped())
+        gd.inline_calls(graph)
+    assert graph.to_bytes() == before

@@ -44,19 +44,22 @@ def drop_keras_identity(objects: SavedObjectGraph) -> bool:
 
 
 def refuse_weights_that_were_copied(meta: MetaGraph, weights: VariableWeights | None) -> None:
-    """A layer such as Normalization has variables that no function reads: tracing has put their values in constants."""
+    """The model does not read the variables of a layer such as Normalization: tracing has made constants of them."""
     if weights is None or weights.checkpoint is None or not weights.assigned:
         return
     objects = meta.proto.object_graph_def
-    captured = {id for concrete in objects.concrete_functions.values() for id in concrete.bound_inputs}
-    constants = list(filter(None, (meta.graph.find(saved.constant.operation) for saved in objects.nodes)))
+    captures = [set(concrete.bound_inputs) for concrete in objects.concrete_functions.values()]
+    constants = {
+        id: node for id, saved in enumerate(objects.nodes) if (node := meta.graph.find(saved.constant.operation))
+    }
     slots = {slot.slot_variable_node_id for saved in objects.nodes for slot in saved.slot_variables}
     for id, key in Bindings(meta, weights).object_keys.items() if constants else ():
-        if id in captured or id in slots or key not in weights.assigned or not key.startswith("layer_with_weights"):
+        if id in slots or key not in weights.assigned or not key.startswith("layer_with_weights"):
             continue
+        read_with_it = set[int]().union(*(captured for captured in captures if id in captured))
         old = weights.checkpoint.read(key)
         if (old != weights.assigned[key]).any():
-            for node in constants:
+            for node in (constants[other] for other in sorted(constants.keys() - read_with_it)):
                 value = node.attrs["value"] if node.op == "Const" else None
                 if value is not None and value.dtype == old.dtype and value.tobytes() == old.tobytes():
                     raise UnsupportedError(

@@ -100,11 +100,34 @@ def sum_onnx(x: Value, axes: Value, *, keep_dims: bool, ctx: OnnxContext) -> Val
     return (total(upper) * 2**32 + total(whole - upper * 2**32)).value
 
 
-@onnx("Prod", "Min", "Max")
-def reduction_onnx(x: Value, axes: Value, *, keep_dims: bool, ctx: OnnxContext) -> Value:
-    if x.dtype.is_integer and ctx.node.op == "Prod":  # a narrower product would saturate, not wrap
-        x = ctx.cast(x, dtypes.int64)
-    return _reduced(ctx, f"Reduce{ctx.node.op}", widened(ctx, x), axes, keep_dims)
+@onnx("Prod")
+def product_onnx(x: Value, axes: Value, *, keep_dims: bool, ctx: OnnxContext) -> Value:
+    """ONNX Runtime multiplies integers as doubles. A product that those cannot hold fails, by an index out of range."""
+    wide = ctx.cast(x, dtypes.int64) if x.dtype.is_integer else widened(ctx, x)  # a narrower one would not wrap
+    product = _reduced(ctx, "ReduceProd", wide, axes, keep_dims)
+    if not x.dtype.is_integer or _are_sizes(ctx.node.inputs[0]):
+        return product
+    is_inexact = abs(Term(ctx, product).cast(dtypes.float64)) > 2.0**53 - 1
+    return ctx.op("Add", product, ctx.op("Gather", [0], is_inexact.cast(dtypes.int64).value))
+
+
+def _are_sizes(tensor: Output) -> bool:
+    while tensor.node.op in ("StridedSlice", "Slice", "GatherV2", "Cast"):
+        tensor = tensor.node.inputs[0]
+    return tensor.node.op == "Shape"
+
+
+@onnx("Min", "Max")
+def extreme_onnx(x: Value, axes: Value, *, keep_dims: bool, ctx: OnnxContext) -> Value:
+    """ONNX Runtime's reduction overlooks NaN. The sum of the magnitudes does not, and otherwise bounds the result."""
+    wide = widened(ctx, x)
+    extreme = _reduced(ctx, f"Reduce{ctx.node.op}", wide, axes, keep_dims)
+    if not x.dtype.is_floating or extreme is wide:
+        return extreme
+    bound = _reduced(ctx, "ReduceL1", wide, axes, keep_dims)
+    if ctx.node.op == "Max":
+        return ctx.elementwise("Min", extreme, bound)
+    return ctx.elementwise("Max", extreme, replace(ctx.elementwise("Neg", bound), shape=bound.shape))
 
 
 def _known_axes(ctx: GradientContext) -> list[int] | None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 
+from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.ops import _special
 from graphdef.ops._slopes import (
@@ -120,7 +122,6 @@ def same_name_onnx(x: Value, *, ctx: OnnxContext) -> Value:
 
 
 _FORMULAS: dict[str, Callable[[Term], Term]] = {
-    "Erfc": lambda x: 1 - x.apply("Erf"),
     "Expm1": lambda x: (x * 0.5).apply("Tanh") * (x.apply("Exp") + 1),  # nothing cancels near 0
     "Inv": lambda x: 1 / x,
     "IsFinite": is_finite,
@@ -140,6 +141,47 @@ _FORMULAS: dict[str, Callable[[Term], Term]] = {
 @onnx(*_FORMULAS)
 def formula_onnx(x: Value, *, ctx: OnnxContext) -> Value:
     return _FORMULAS[ctx.node.op](*terms(ctx, x)).value
+
+
+# A least-squares fit of x * exp(x * x) * erfc(x) from 1 on, in 1 / x, the highest power first.
+_ERFC_TAIL = (
+    0.0870802947,
+    -0.469583023,
+    1.08211815,
+    -1.34649366,
+    0.872426523,
+    -0.0902015288,
+    -0.271259718,
+    -0.000712154321,
+    0.564209135,
+)
+
+
+@onnx("Erfc")
+def erfc_onnx(x: Value, *, ctx: OnnxContext) -> Value:
+    """1 - erf(x) cancels in the tail. That is lost on GELU, which ONNX Runtime runs fastest in the short form."""
+    (term,) = terms(ctx, x)
+    near = 1 - term.apply("Erf")
+    if _is_gate_of_gelu(ctx.node):
+        return near.value
+    inverse = 1 / term
+    series = reduce(lambda total, each: total * inverse + each, _ERFC_TAIL[1:], term.like(_ERFC_TAIL[0]))
+    return (term > 1).choose(series * inverse * (-term * term).apply("Exp"), near).value
+
+
+def _is_gate_of_gelu(erfc: Node) -> bool:
+    """Whether it serves only in a * x * erfc(b * x)."""
+
+    def unscaled(tensor: Output) -> Output:
+        while tensor.node.op in ("Neg", "Mul", "RealDiv"):
+            varying = [operand for operand in tensor.node.inputs if operand.node.op != "Const"]
+            if len(varying) != 1:
+                break
+            (tensor,) = varying
+        return tensor
+
+    x, users = unscaled(erfc.inputs[0]), erfc.output().consumers
+    return bool(users) and all(user.op == "Mul" and x in map(unscaled, user.inputs) for user in users)
 
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
