@@ -88,7 +88,8 @@ def test_ctrl_c_leaves_nothing_behind(tmp_path):
     model_of(1).save(tmp_path / "old")
     before, arguments = visible(tmp_path), ["edit", "old", "old", "--force", "--rename", "x=z"]
     command = [sys.executable, "-c", SIGNALLED, "1", str(int(signal.SIGINT)), *arguments]
-    finished = subprocess.run(command, cwd=tmp_path, capture_output=True)
+    as_in_the_foreground = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    finished = subprocess.run(command, cwd=tmp_path, capture_output=True, preexec_fn=as_in_the_foreground)
     assert (finished.returncode, finished.stdout, finished.stderr) == (130, b"", b"")
     assert visible(tmp_path) == before and os.listdir(tmp_path) == ["old"]
 

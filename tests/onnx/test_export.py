@@ -160,3 +160,13 @@ def test_the_command_verifies_in_a_process_of_its_own_and_leaves_nothing_in_the_
     finished = subprocess.run(command, capture_output=True, text=True, env=environment | {"HOME": str(home)})
     assert (json.loads(finished.stdout)["verified"], finished.stderr) == (True, "")
     assert not list(home.iterdir())
+
+
+def test_a_bug_in_a_rule_is_no_refusal():
+    ops = gd.OpRegistry()
+    ops.register("TestBuggy", inputs=["x: float"], outputs=["y: float"])
+    gd.rules.onnx("TestBuggy", replace=True)(lambda x: x + 1)
+    graph = gd.Graph(ops)
+    graph.add_op("TestBuggy", [graph.add_op("Placeholder", attrs={"dtype": gd.float32, "shape": []})], name="y")
+    with pytest.raises(TypeError):
+        gd.to_onnx(graph, outputs="y")

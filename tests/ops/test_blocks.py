@@ -3,6 +3,7 @@ import numpy as np
 import graphdef as gd
 
 from support import reference
+from support.onnx_cases import LACKS_TYPE
 from support.op_cases import (
     add_case,
     assert_close,
@@ -17,7 +18,10 @@ from support.op_cases import (
 CASES = [
     case("SpaceToBatch", floats(1, 3, 4, 2), [[0, 1], [2, 0]], block_size=2),
     case("BatchToSpace", floats(8, 2, 3, 1), [[0, 1], [2, 0]], block_size=2),
-    *(case("SpaceToDepth", x, block_size=2) for x in (floats(2, 4, 6, 3), ints(1, 2, 2, 1), floats(0, 2, 2, 1))),
+    *(
+        case("SpaceToDepth", x, block_size=2, onnx=x.dtype != "int32" or LACKS_TYPE)
+        for x in (floats(2, 4, 6, 3), ints(1, 2, 2, 1), floats(0, 2, 2, 1))
+    ),
     case("SpaceToDepth", floats(1, 3, 4, 1), block_size=2, fails=True),
     *(case("DepthToSpace", x, block_size=3) for x in (floats(2, 1, 2, 18), floats(0, 1, 1, 9))),
     case("DepthToSpace", floats(1, 1, 1, 6), block_size=2, fails=True),

@@ -10,19 +10,18 @@ NARROWINGS = [("float32", "bfloat16"), ("float32", "float16"), ("float64", "floa
 
 
 def bitcast(x, dtype, **options):
-    return case("Bitcast", x, type=gd.as_dtype(dtype), **options)
+    is_cast = x.dtype.kind == "i" and x.itemsize == gd.as_dtype(dtype).size
+    return case("Bitcast", x, type=gd.as_dtype(dtype), onnx=is_cast or "only an integer", **options)
 
 
 CASES = [
-    # ONNX Runtime exchanges no bfloat16 arrays with NumPy.
     # A narrow type rounds the steps of finite differences away.
-    *(
-        case("Cast", np.array([0, 0.7, 2.5, 99]).astype(a.numpy), DstT=b, smooth=False, onnx=gd.bfloat16 not in (a, b))
-        for a in TYPES
-        for b in TYPES
-    ),
+    *(case("Cast", np.array([0, 0.7, 2.5, 99]).astype(a.numpy), DstT=b, smooth=False) for a in TYPES for b in TYPES),
     *(case("Cast", np.complex64([1j, 2 - 1j]), DstT=gd.as_dtype(t)) for t in ("bool", "float32")),
-    *(case("Cast", SPECIAL, DstT=gd.as_dtype(t), Truncate=True) for t in ("bool", "bfloat16", "float64")),
+    *(
+        case("Cast", SPECIAL, DstT=gd.as_dtype(t), Truncate=True, onnx=t != "bfloat16" or "Truncate|bfloat16")
+        for t in ("bool", "bfloat16", "float64")
+    ),
     case("Cast", floats(9) * 3, DstT=gd.as_dtype("int32")),
     case("Cast", np.int64([-1, 300, 2**40]), DstT=gd.as_dtype("uint8")),
     *(
@@ -33,7 +32,7 @@ CASES = [
             Truncate=truncate,
             tolerance=1e-12,
             smooth=False,
-            onnx=b != "bfloat16",
+            onnx=not truncate or "Truncate|bfloat16",
         )
         for a, b in NARROWINGS
         for truncate in (False, True)

@@ -4,6 +4,7 @@ import pytest
 import graphdef as gd
 from graphdef.ops import _convolving
 
+from support.onnx_cases import LACKS_TYPE
 from support.op_cases import add_case, assert_close, case, check_case, each, floats, ints
 from support.window_cases import check_channels_first, check_slopes, reference_result, run_case
 
@@ -45,11 +46,11 @@ CASES = [
     *(case(DEPTHWISE, floats(2, 4, 5, 256), floats(3, 3, 256, 1), **attrs) for attrs in (SAME, STRIDED)),
     *(case("Conv2D", X, floats(3, 2, inputs, 8), gradient=False, **a) for inputs in (1, 2) for a in (STRIDED, DILATED)),
     *(
-        case(op, floats(1, 4, 4, 2, dtype=t), floats(2, 2, 2, 2, dtype=t), **SAME)
+        case(op, floats(1, 4, 4, 2, dtype=t), floats(2, 2, 2, 2, dtype=t), onnx=t != "float64" or LACKS_TYPE, **SAME)
         for op in ("Conv2D", DEPTHWISE)
         for t in ("float16", "bfloat16", "float64")
     ),
-    case("Conv2D", ints(1, 4, 4, 2), ints(2, 2, 2, 3), **SAME),
+    case("Conv2D", ints(1, 4, 4, 2), ints(2, 2, 2, 3), onnx="no convolution of int32", **SAME),
     case("Conv2D", np.where(X > 1.9, np.nan, X), W, use_cudnn_on_gpu=False, **SAME),
     case("Conv2DBackpropInput", [7, 6], W, floats(2, 4, 3, 2), **STRIDED),
     *(c for attrs in (SAME_3D, VALID_3D) for c in trio("Conv3D", VOLUME, W_3D, **attrs)),

@@ -19,7 +19,7 @@ CASES = [
     case("NonMaxSuppressionV3", TOUCHING.astype("float16"), np.float16([1, 2, 0, np.nan, 3]), 9, 0.3, 0.0),
     *(case("NonMaxSuppressionV4", BOXES, SCORES, 30, 0.3, 0.4, pad_to_max_output_size=pad) for pad in (True, False)),
     *(
-        case("NonMaxSuppressionV5", BOXES, SCORES, 35, 0.3, lowest, sigma, pad_to_max_output_size=pad)
+        case("NonMaxSuppressionV5", BOXES, SCORES, 35, 0.3, lowest, sigma, pad_to_max_output_size=pad, onnx="soft")
         for sigma in (0.0, 0.1)
         for pad, lowest in [(True, 0.2), (False, -1.0)]
     ),

@@ -18,17 +18,19 @@ CASES = [
     case("GatherV2", X, [[0]], 1, batch_dims=1, fails=True),
     *(case("GatherNd", X, at) for at in ([[1, 2], [0, 0]], [[[1]]], ints(0, 2))),
     case("GatherNd", X, [1, 2, 3], gradient=False),  # TensorFlow's needs a matrix of indices
-    case("GatherNd", X, ints(2, 0), gradient=False),  # TensorFlow's needs an index of one number or more
+    case(
+        "GatherNd", X, ints(2, 0), gradient=False, onnx="at least one number"
+    ),  # TensorFlow's needs an index of one number or more
     case("GatherNd", WORDS, [1]),
     # TensorFlow's gradients forget the policy, here and for ScatterNd.
-    case("GatherNd", X, [[1, 3], [0, 1], [-1, 0]], bad_indices_policy="IGNORE", gradient=False),
+    case("GatherNd", X, [[1, 3], [0, 1], [-1, 0]], bad_indices_policy="IGNORE", gradient=False, onnx="IGNORE"),
     *(case("GatherNd", X, at, fails=True) for at in ([[1, 3]], [[-1]], [[0, 0, 0, 0]], 0)),
     case("ScatterNd", [[1], [0], [1]], floats(3, 2), [4, 2]),
     case("ScatterNd", np.int64([[[1, 1]], [[0, 1]]]), ints(2, 1), np.int64([2, 2])),
-    case("ScatterNd", [[1], [1]], [True, False], [3]),
-    case("ScatterNd", [[2], [0]], ["a", "b"], [3]),
+    case("ScatterNd", [[1], [1]], [True, False], [3], onnx="combined"),
+    case("ScatterNd", [[2], [0]], ["a", "b"], [3], onnx="combined"),
     case("ScatterNd", ints(0, 1), floats(0, 2), [3, 2]),
-    case("ScatterNd", [[5], [1]], floats(2), [3], bad_indices_policy="IGNORE", gradient=False),
+    case("ScatterNd", [[5], [1]], floats(2), [3], bad_indices_policy="IGNORE", gradient=False, onnx="IGNORE"),
     *(case("ScatterNd", at, floats(1), [3], fails=True) for at in ([[3]], [[-1]], [[0], [1]])),
     *(case(op, X, [[1, 2], [0, 0]], floats(2, 4)) for op in SCATTERS),
     *(case(op, ints(4), [[1], [1], [3]], ints(3)) for op in SCATTERS[1:]),

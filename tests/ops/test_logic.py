@@ -10,11 +10,11 @@ BITWISE = ["BitwiseAnd", "BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"]
 CASES = [
     *(case(op, SPECIAL[:, None], SPECIAL) for op in COMPARISONS),
     # ONNX Runtime exchanges no bfloat16 arrays with NumPy.
-    case("Less", SPECIAL.astype("bfloat16"), floats(dtype="bfloat16"), onnx=False),
-    *(case(op, [b"a", b"a\0"], b"a") for op in ("Equal", "NotEqual")),
-    case("Equal", b"a", b"a"),
+    case("Less", SPECIAL.astype("bfloat16"), floats(dtype="bfloat16")),
+    *(case(op, [b"a", b"a\0"], b"a", onnx="strings") for op in ("Equal", "NotEqual")),
+    case("Equal", b"a", b"a", onnx="strings"),
     *(
-        case(op, ints(2, 3), y, incompatible_shape_error=False)
+        case(op, ints(2, 3), y, incompatible_shape_error=False, onnx=y.ndim != 2 or "sizes must be known")
         for op in ("Equal", "NotEqual")
         for y in (ints(2), ints(), ints(4, 3))
     ),

@@ -19,11 +19,7 @@ CASES = [
     case("Einsum", many(floats(2, 3, 4), floats(4, 2, 5)), equation="abc,cde->abde"),
     case("Einsum", many(floats(2, 3, 4, 2), floats(4, 2, 5)), equation="abcd,cde->abe"),
     *(case("MatMul", *operands((), (), a, b), transpose_a=a, transpose_b=b) for a, b in FLAGS),
-    # ONNX Runtime exchanges no bfloat16 arrays with NumPy.
-    *(
-        case("MatMul", *operands((), (), False, False, t), onnx=t != "bfloat16")
-        for t in ("float16", "bfloat16", "float64", "int32")
-    ),
+    *(case("MatMul", *operands((), (), False, False, t)) for t in ("float16", "bfloat16", "float64", "int32")),
     case("MatMul", floats(2, 0), floats(0, 3), grad_a=True),
     *(case("MatMul", floats(2, 3), b, fails=True) for b in (floats(2, 3), floats(3))),
     case(
@@ -33,7 +29,6 @@ CASES = [
         transpose_a=True,
         a_is_sparse=True,
         tolerance=0.01,
-        onnx=False,  # bfloat16
     ),
     case("BatchMatMul", *operands((5,), (5,), True, False), adj_x=True),
     case("BatchMatMul", *operands((5,), (1,), False, False), fails=True),
@@ -54,7 +49,7 @@ CASES = [
     einsum(",a->a", (), (3,)),
     einsum("ab,bc->ac", (2, 0), (0, 3)),
     einsum("ii->", (3, 3)),
-    einsum("ij->jii", (2, 3)),
+    einsum("ij->jii", (2, 3), onnx="repeat a label"),
     einsum("...ij->j...", (4, 2, 3)),
     einsum("ab,bc->ac", (2, 1), (3, 4), fails=True),
     einsum("...a->a", (2, 3), fails=True),

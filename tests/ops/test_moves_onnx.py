@@ -1,6 +1,5 @@
 """The ONNX rules that move elements: each is exported, and a stored layout passes through."""
 
-import importlib
 import itertools
 
 import numpy as np
@@ -8,25 +7,12 @@ import pytest
 
 import graphdef as gd
 from graphdef.onnx.exported import export
-from graphdef.rules.tables import ONNX_RULES
 
 from support import reference
-from support.onnx_cases import exports_of
-from support.op_cases import add_case, assert_close, case, each, floats, many, new_graph
+from support.op_cases import add_case, assert_close, case, each, floats, many
 
 X = floats(2, 4, 6, 8)
 BORDERS = [[0, 0], [1, 2], [3, 0], [0, 1]]
-
-
-@pytest.mark.parametrize("family", ["reshaping", "joining", "slicing", "padding", "filling", "blocks", "diagonals"])
-def test_each_rule_has_a_case_that_is_exported(family):
-    cases = importlib.import_module(__name__.replace("moves_onnx", family)).CASES
-    waiting = {item.op for item in cases if ONNX_RULES.find(item.op)}
-    assert waiting
-    for item in cases:
-        if item.op in waiting and next(exports_of(item, new_graph, add_case), None):
-            waiting.remove(item.op)
-    assert not waiting
 
 
 def image(graph, sizes):

@@ -53,7 +53,7 @@ CASES = [
     ),
     *(make("V3", floats(2, 3, 4, 3, dtype="float16")) for make in (norm, norm_grad)),
     # ONNX Runtime takes no bfloat16 from NumPy.
-    *(make("V3", floats(2, 3, 4, 3, dtype="bfloat16"), onnx=False) for make in (norm, norm_grad)),
+    *(make("V3", floats(2, 3, 4, 3, dtype="bfloat16")) for make in (norm, norm_grad)),
     *(first_output(v, X, is_training=t) for v in ("", "V2", "V3") for t in (True, False)),
     *(first_output("V3", x, data_format=name, is_training=t) for name, x in LAYOUTS.items() for t in (True, False)),
     norm("V3", LARGE, is_training=False),

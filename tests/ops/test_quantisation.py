@@ -27,7 +27,7 @@ CONVERSIONS = [
     case("QuantizeV2", X, 1.0, -1.0, T="quint8", fails=True),
     case("QuantizeV2", X, LOWS, HIGHS, T="quint8", mode="MIN_FIRST", axis=1, fails=True),
     *(case("Dequantize", codes(40, dtype=t), -3.1, 2.2, mode=mode) for mode in MODES for t in TYPES),
-    case("Dequantize", codes(9), -3.1, 2.2, dtype="bfloat16", onnx=False),  # ONNX Runtime gives NumPy no bfloat16
+    case("Dequantize", codes(9), -3.1, 2.2, dtype="bfloat16"),
     case("Dequantize", codes(9), 2.0, 2.0, mode="MIN_FIRST"),
     case("RequantizationRange", codes(9, dtype="qint32"), -30.0, 50.0),
     *(

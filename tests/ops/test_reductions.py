@@ -13,7 +13,11 @@ ONE = np.int32(1)
 
 CASES = [
     *(case("Mean", floats(2, 1, 4, 3), axes, keep_dims=keep) for axes in AXES for keep in (False, True)),
-    *(case(op, x, ONE) for op in NUMERIC for x in (floats(2, 3, 4), ints(5, 3), floats(2, 0), ints(0, 2))),
+    *(
+        case(op, x, ONE, onnx=(op, x.dtype) != ("EuclideanNorm", "int32") or "must be a float")
+        for op in NUMERIC
+        for x in (floats(2, 3, 4), ints(5, 3), floats(2, 0), ints(0, 2))
+    ),
     # ONNX Runtime's extremes see a NaN only where it comes first.
     *(case(op, NANS, ONE, onnx=op not in ("Min", "Max")) for op in NUMERIC),
     *(case(op, NANS, ONE, onnx=False) for op in ("ArgMax", "ArgMin")),

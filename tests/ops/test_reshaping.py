@@ -6,7 +6,7 @@ X, EMPTY, WORDS, NONE = floats(2, 3, 4), floats(0, 3, 4), [["a", "b", ""], ["d",
 
 CASES = [
     *(case("Reshape", X, sizes) for sizes in ([6, 4], [-1], [2, -1, 2], np.int64([4, -1]))),
-    *(case("Reshape", EMPTY, sizes) for sizes in ([0, -1], [-1, 6], [5, 0])),
+    *(case("Reshape", EMPTY, sizes, onnx=sizes != [0, -1] or "a size of -1") for sizes in ([0, -1], [-1, 6], [5, 0])),
     case("Reshape", [["a"]], NONE),
     *(case("Reshape", X, sizes, fails=True) for sizes in ([5, -1], [-1, -1], [-2, 4], [7], [0, -1], [[6, 4]])),
     *(case("Squeeze", floats(1, 3, 1), squeeze_dims=axes) for axes in ([], [0], [-1, 0], [2, -1])),
@@ -30,14 +30,18 @@ CASES = [
     case("Tile", floats(), NONE),
     *(case("Tile", X, counts, fails=True) for counts in ([2, 2], [1, -1, 1])),
     case("ConjugateTranspose", X, [2, 0, 1]),
-    case("Reverse", X, [True, False, True]),
+    case("Reverse", X, [True, False, True], onnx="must be a constant"),
     case("Reverse", X, [True], fails=True),
     *(case("ReverseV2", x, axes) for x in (X, WORDS, EMPTY) for axes in ([0, -1], NONE)),
     *(case("ReverseV2", X, axes, fails=True) for axes in ([3], [0, -3])),
     case("ReverseSequence", X, [3, 0], seq_dim=1),
     case("ReverseSequence", X, np.int64([2, 1, 0, 2]), seq_dim=0, batch_dim=2),
     *(case("ReverseSequence", X, lengths, seq_dim=1, fails=True) for lengths in ([4, 0], [-1, 0], [1])),
-    *(case("Roll", x, *how) for x in (X, WORDS, EMPTY) for how in ((1, -1), ([5, -1, 2], [1, 0, 1]))),
+    *(
+        case("Roll", x, *how, onnx=(x is not WORDS or how[0] == 1) or "loses strings")
+        for x in (X, WORDS, EMPTY)
+        for how in ((1, -1), ([5, -1, 2], [1, 0, 1]))
+    ),
     case("Roll", X, [1, 2], [0], fails=True),
     case("Roll", X, 1, 3, fails=True),
     case("DataFormatDimMap", [-4, -1, 0, 1, 2, 3]),

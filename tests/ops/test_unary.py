@@ -6,6 +6,7 @@ import pytest
 
 import graphdef as gd
 
+from support.onnx_cases import LACKS_TYPE
 from support.op_cases import SPECIAL, case, check_case, each, floats, ints
 
 TRIGONOMETRIC = [name for base in ("Cos", "Sin", "Tan") for name in (base, f"A{base.lower()}")]
@@ -20,7 +21,16 @@ CASES = [
     *(case(op, VALUES) for op in ANALYTIC + REAL),
     *(case(op, floats(2, 3, dtype="complex64")) for op in [*ANALYTIC, "Conj", "Real", "Imag", "Angle", "ComplexAbs"]),
     # Finite differences fail near the poles, and outside the domain.
-    *(case(op, floats(99, dtype="float64") ** 3, tolerance=1e-13, smooth=False) for op in SPECIAL_FUNCTIONS),
+    *(
+        case(
+            op,
+            floats(99, dtype="float64") ** 3,
+            tolerance=1e-13,
+            smooth=False,
+            onnx=op not in ("Erf", "Erfc") or LACKS_TYPE,
+        )
+        for op in SPECIAL_FUNCTIONS
+    ),
     *(case(op, x, smooth=False) for op in [*SPECIAL_FUNCTIONS, "Sigmoid"] for x in (floats(), floats(0, 2))),
     # ONNX Runtime exchanges no bfloat16 arrays with NumPy.
     *(

@@ -1,43 +1,52 @@
 """The ONNX check that every table case gets."""
 
+import re
 import warnings
 
-import numpy as np
 import onnx
 
 import graphdef as gd
 from graphdef.onnx.exported import export
 from graphdef.rules.tables import ONNX_RULES
 
+LACKS_TYPE = "NOT_IMPLEMENTED"
+"""ONNX Runtime has the op, but not for this type."""
+_WAYS = [("data as shapes", False), ("first size unknown", False), ("weights", False), ("weights", True)]
+
+
+def can_export(op):
+    return ONNX_RULES.find(op) is not None
+
 
 def exports_of(case, new_graph, add_case):
-    """The case on ONNX Runtime: its results by output index, for each way of writing it that is not refused."""
-    if ONNX_RULES.find(case.op) is None or case.fails or not case.onnx:
+    """The case's results on ONNX Runtime, by output index, for each way of writing it.
+
+    A refusal must be the one that the case declares, and one that it declares must happen.
+    """
+    if not can_export(case.op) or case.fails or not case.onnx:
         return
-    for view, is_transposed in (
-        ("data as shapes", False),
-        ("first size unknown", False),
-        ("weights", False),
-        ("weights", True),
-    ):
+    expected, was_refused = case.onnx if isinstance(case.onnx, str) else None, False
+    for view, is_transposed in _WAYS:
         graph = new_graph(case)
         node, feeds = add_case(graph, case, view)
-        inputs = {name: graph.tensor(name) for name in feeds}
         images = [name for name, array in feeds.items() if array.ndim >= 3][:1] if is_transposed else []
+        hides_the_filter = view == "first size unknown" and "Conv" in case.op
+        if (is_transposed and not images) or hides_the_filter:
+            continue
         indices = range(node.num_outputs) if case.outputs is None else case.outputs
-        for chosen in dict.fromkeys([tuple(indices), tuple(indices)[:1]]) if images or not is_transposed else ():
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    exported = export(
-                        graph, gd.Signature(inputs, {str(i): node.output(i) for i in chosen}), nchw_inputs=images
-                    )
-                runtime = exported.runtime(threads=1)
-            except gd.UnsupportedError as error:
-                # ONNX Runtime lacks some types for some ops. Any other failure to load is a bug in a rule.
-                is_plain = all(array.dtype in (np.float32, np.int64) for array, _ in case.arrays)
-                assert "cannot load" not in str(error) or not is_plain or "NOT_IMPLEMENTED" in str(error), error
-                continue
-            if all(port.type.tensor_type.HasField("shape") for port in exported.skeleton.graph.output):
-                onnx.checker.check_model(exported.proto(), full_check=True)
-            yield {int(key): value for key, value in runtime.run(feeds).items()}
-            break
+        ends = gd.Signature({name: graph.tensor(name) for name in feeds}, {str(i): node.output(i) for i in indices})
+        types = {tensor.dtype for tensor in (*ends.inputs.values(), *ends.outputs.values())}
+        has_foreign_type = any(dtype.is_complex or dtype is gd.bfloat16 for dtype in types)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                exported = export(graph, ends, nchw_inputs=images)
+            runtime = exported.runtime(threads=1)
+        except gd.UnsupportedError as error:
+            was_refused = True
+            reasons = [expected, has_foreign_type and "complex|bfloat16"]
+            assert any(reason and re.search(reason, str(error)) for reason in reasons), f"with {view}: {error}"
+            continue
+        if all(port.type.tensor_type.HasField("shape") for port in exported.skeleton.graph.output):
+            onnx.checker.check_model(exported.proto(), full_check=True)
+        yield {int(key): value for key, value in runtime.run(feeds).items()}
+    assert was_refused or not expected, "it declares a refusal, and is exported"

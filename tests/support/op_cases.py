@@ -47,8 +47,10 @@ class Case:
     """False if finite differences cannot confirm its gradient: at a kink, or for a straight-through rule."""
     gradient: bool = True
     """False if TensorFlow cannot run the gradient, or has a wrong one; say which beside the case."""
-    onnx: bool = True
-    """False if ONNX Runtime differs for these very values, such as NaN or an empty tensor; say why beside the case."""
+    onnx: bool | str = True
+    """A pattern for the refusal that the export must give. False if ONNX Runtime differs for these very values."""
+    is_first_smooth: bool = False
+    """Finite differences are slow, so of each op in a table only one case gets them."""
     arrays: list = field(init=False)
 
     def __post_init__(self):
@@ -221,16 +223,12 @@ def _check_gradient(case, results):
                 assert_close(np.zeros_like(want) if value is None else value, want, 10 * (case.tolerance or 1e-5))
 
     goes_further = any(want is None and value is not None and value.any() for value, want in zip(got[0], wanted))
-    if goes_further or (case.smooth and case.op not in _CONFIRMED):
+    if goes_further or case.is_first_smooth:
         y, sources = plain.tensor(ys[0].name), [plain.tensor(x.name) for x, grad in zip(xs, ours[0]) if grad]
         inputs = [tensor for tensor in y.node.inputs if tensor.node.op == "Placeholder"]
         call = plain.add_op(gd.make_function(plain, "wrapper", inputs, [y]).name, inputs)
         for result in (y, call.output()):
             assert gd.check_gradients(result, sources, feeds, step=1e-3) < (1e-4 if y.dtype is gd.float64 else 3e-2)
-        _CONFIRMED.add(case.op)
-
-
-_CONFIRMED = set()  # finite differences are slow, so only the first smooth case of each op gets them
 
 
 def _check_shapes(case, real):
@@ -251,4 +249,6 @@ def _check_shapes(case, real):
 
 def each(cases):
     """The decorator for a test that takes every case of a table."""
+    for first in {case.op: case for case in reversed(cases) if case.smooth and has_gradient_check(case)}.values():
+        first.is_first_smooth = True
     return pytest.mark.parametrize("case", cases, ids=[f"{case.op}-{index}" for index, case in enumerate(cases)])

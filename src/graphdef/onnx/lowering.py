@@ -100,10 +100,10 @@ class Lowering(Builder):
             raise UnsupportedError("it reads an auxiliary output that has no counterpart")
         try:
             return binding.bind(rule, node, lambda _: self)(inputs)
-        except GraphError:
+        except (ValueError, TypeError, IndexError):
+            if problems := facts.problems_of(node):  # a rule takes its inputs for valid
+                raise UnsupportedError(problems[0].message) from None
             raise
-        except (ValueError, TypeError, IndexError) as error:
-            raise UnsupportedError(f"its inputs do not fit: {error}") from error
 
     def _settled(self, value: Value | None, tensor: Output, fact: Fact) -> Value:
         """With TensorFlow's type, and with all that inference knows."""
