@@ -23,7 +23,8 @@ def columns():
             *kinds.CASE,
             *kinds.WHILE,
         },
-        "ONNX": {*tables.ONNX_RULES.ops(), "Const", *kinds.PLACEHOLDER, *kinds.CALL},
+        "Decomposition": set(tables.DECOMPOSITIONS.ops()),
+        "ONNX": {*tables.ONNX_RULES.ops(), *tables.DECOMPOSITIONS.ops(), "Const", *kinds.PLACEHOLDER, *kinds.CALL},
     }
 
 

@@ -17,7 +17,15 @@ from support.cli import invoke
 PINNED = Path(__file__).with_name("public_api.txt").read_text().splitlines()
 EXAMPLE = Path(__file__).parents[1] / "examples" / "classifier.pb"
 NOT_MADE_BY_USERS = {"DType", "Edge", "Fact", "Frame", "Function", "FunctionLibrary", "Node", "Output", "Patch"}
-NOT_MADE_BY_USERS |= {"Pattern", "Rule", "GradientContext", "KernelContext", "OnnxContext", "ShapeContext"}
+NOT_MADE_BY_USERS |= {
+    "Pattern",
+    "Rule",
+    "DecompositionContext",
+    "GradientContext",
+    "KernelContext",
+    "OnnxContext",
+    "ShapeContext",
+}
 OPERATORS = {f"__{name}__" for name in ("contains", "enter", "getitem", "iter", "len", "setitem", "delitem")}
 OPERATORS |= {f"__{name}__" for name in ("abs", "add", "matmul", "mul", "neg", "pow", "sub", "truediv")}
 
@@ -161,8 +169,15 @@ def export_with_a_table(path):
     return path
 
 
+def extends(new, old):
+    """Whether a signature has only gained optional arguments at its end."""
+    added = new.removeprefix(f"{old[:-1]}, ")
+    return old.endswith(")") and added != new and all("=" in each or "*" in each for each in added.split(", "))
+
+
 def test_the_public_api_is_the_pinned_one(tmp_path):
     found = {*python_names(), *returned_names(), *flags(), *json_keys(tmp_path)}
+    found |= {old for old in set(PINNED) - found if any(extends(new, old) for new in found)}
     (tmp_path / "public_api.txt").write_text("".join(f"{line}\n" for line in sorted(found)))
     assert sorted(set(PINNED) - found) == [], "these were released, and must keep working"
     assert sorted(found - set(PINNED)) == [], (

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import importlib
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -133,7 +132,9 @@ def limits(dtype: np.dtype[Any]) -> Any:
 
     if dtype.type.__module__ == "numpy":
         return np.iinfo(dtype) if dtype.kind in "iu" else np.finfo(dtype)
-    of_narrow_types: Any = importlib.import_module("ml_dtypes")
+    import ml_dtypes
+
+    of_narrow_types: Any = ml_dtypes
     return of_narrow_types.iinfo(dtype) if "int" in dtype.name else of_narrow_types.finfo(dtype)
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 
 class GraphError(Exception):
@@ -95,3 +96,26 @@ def did_you_mean(name: str, candidates: Iterable[str]) -> str:
     shortlist = heapq.nlargest(50, candidates, key=overlap)  # difflib is too slow for a whole graph
     nearest = list(dict.fromkeys([*in_a_scope, *difflib.get_close_matches(name, shortlist)]))[:3]
     return f" Did you mean {' or '.join(map(quoted, nearest))}?" if nearest else ""
+
+
+class Spelling:
+    """How a message names what its reader should give. This is for Python; the command sets its own."""
+
+    def option(self, keyword: str, names: Sequence[str] | None) -> str:
+        return f"{keyword}={'' if names is None else list(names)}"
+
+    def cut(self, options: Sequence[str]) -> str:
+        return f"extract(frozen, {', '.join(options)})"
+
+
+SPELLING = ContextVar[Spelling]("spelling")
+
+
+def option(keyword: str, names: Sequence[str] | None = None) -> str:
+    """`outputs=['y']`, or `--outputs y`."""
+    return SPELLING.get(Spelling()).option(keyword, names)
+
+
+def cut_of_frozen(ends: Mapping[str, Sequence[str]]) -> str:
+    """The call, or the command, that extracts these inputs and outputs."""
+    return SPELLING.get(Spelling()).cut([option(side, names) for side, names in ends.items()])

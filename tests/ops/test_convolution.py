@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import graphdef as gd
-from graphdef.ops import _convolving
+from graphdef.ops.nn import _convolving
 
 from support.onnx_cases import LACKS_TYPE
 from support.op_cases import add_case, assert_close, case, check_case, each, floats, ints

@@ -68,7 +68,7 @@ def test_an_iterator_gives_its_declared_shapes():
 
 def test_each_scalar_op_has_one_output_and_no_io_op_has_a_kernel():
     rules = {op: SHAPES.find(op).function for op in SHAPES.ops()}
-    ops = [op for op, rule in rules.items() if rule.__module__ == "graphdef.ops.io"]
+    ops = [op for op, rule in rules.items() if rule.__module__ == "graphdef.ops.state.io"]
     assert ops and not set(ops) & set(KERNELS.ops())
     for name, count in (("no_result_shape", 0), ("scalar_shape", 1)):
         assert [op for op in ops if rules[op].__name__ == name and len(gd.Graph().ops[op].outputs) != count] == []

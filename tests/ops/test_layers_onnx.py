@@ -6,9 +6,9 @@ import onnxruntime
 import pytest
 
 import graphdef as gd
-from graphdef.onnx.exported import export
 
 from support import reference
+from support.onnx_export import ONE_THREAD, export
 from support.op_cases import add_case, assert_close, case, each, floats, ints, new_graph, typed
 from support.window_cases import run_case
 
@@ -103,7 +103,7 @@ def test_against_tensorflow(case, known):
     outputs = [node.output(index) for index in case.outputs or range(node.num_outputs)]
     model, names = exported(graph, feeds, outputs), [tensor.name for tensor in outputs]
     onnx.checker.check_model(model.proto(), full_check=True)
-    results = model.runtime(threads=1).run(feeds)
+    results = model.runner(resources=ONE_THREAD).run(feeds)
     for name, wanted in zip(names, reference.run(graph, names, feeds), strict=True):
         assert_close(results[name], wanted)
 
@@ -117,7 +117,7 @@ def test_layers_share_one_layout_and_fuse_into_the_convolution(tmp_path):
     y = graph.add_op("MaxPool", [y], attrs={"ksize": [1, 2, 2, 1], **WINDOWS[2]}).output()
     model = exported(graph, feeds, [y])
     assert [node.op_type for node in model.skeleton.graph.node].count("Transpose") == 2
-    assert_close(model.runtime().run(feeds)[y.name], reference.run(graph, [y.name], feeds)[0])
+    assert_close(model.runner().run(feeds)[y.name], reference.run(graph, [y.name], feeds)[0])
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(tmp_path / "fused.onnx")
@@ -132,7 +132,7 @@ def test_layers_share_one_layout_and_fuse_into_the_convolution(tmp_path):
 def test_random_values_have_the_distribution_and_are_fresh(op, mean, deviation, seed):
     graph = gd.Graph()
     node, feeds = add_case(graph, case(op, [400, 500], dtype=gd.float32, seed=seed), "shapes")
-    runtime = exported(graph, feeds, node.outputs).runtime()
+    runtime = exported(graph, feeds, node.outputs).runner()
     first, second = (runtime.run(feeds)[node.output().name] for _ in range(2))
     assert first.shape == (400, 500)
     assert (first.mean(), first.std()) == pytest.approx((mean, deviation), abs=0.02)

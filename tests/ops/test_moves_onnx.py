@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import graphdef as gd
-from graphdef.onnx.exported import export
 
 from support import reference
+from support.onnx_export import ONE_THREAD, export
 from support.op_cases import add_case, assert_close, case, each, floats, many
 
 X = floats(2, 4, 6, 8)
@@ -23,7 +23,7 @@ def checked_ops(graph, feeds, ys, nchw=()):
     """The op types of the export, once its results are found to be TensorFlow's."""
     ends = gd.Signature({name: graph.tensor(name) for name in feeds}, {str(i): y for i, y in enumerate(ys)})
     exported = export(graph, ends, nchw_inputs=nchw)
-    results = exported.runtime(threads=1).run(feeds)
+    results = exported.runner(resources=ONE_THREAD).run(feeds)
     for index, want in enumerate(reference.run(graph, [y.name for y in ys], feeds)):
         assert_close(results[str(index)], want)
     return [node.op_type for node in exported.skeleton.graph.node]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import graphdef as gd
-from graphdef.rules.tables import KERNELS, SHAPES
+from graphdef.rules.tables import DECOMPOSITIONS, KERNELS, ONNX_RULES, SHAPES
 
 ROOT = Path(__file__).parents[2]
 OPS = gd.OpRegistry()
@@ -20,7 +20,7 @@ def built_in(table):
     return [op for op in table.ops() if table.find(op).function.__module__.startswith("graphdef.")]
 
 
-@pytest.mark.parametrize("table", [SHAPES, KERNELS], ids=lambda table: table.kind)
+@pytest.mark.parametrize("table", [SHAPES, KERNELS, DECOMPOSITIONS, ONNX_RULES], ids=lambda table: table.kind)
 def test_every_rule_fits_its_ops_signature(table):
     for op in built_in(table):
         rule, schema = table.find(op), OPS[op]
@@ -45,6 +45,6 @@ def test_the_table_in_the_docs_is_current():
 
 
 def test_the_rules_load_without_the_packages_that_are_slow_to_import():
-    code = "import sys, graphdef.onnx.conversion, graphdef.rules.tables as t; t.KERNELS.ops(); print(*sys.modules)"
+    code = "import sys, graphdef.formats.onnx.api, graphdef.rules.tables as t; t.KERNELS.ops(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "graphdef.ops.basics" in modules and not {"ml_dtypes", "onnx", "onnxruntime", "rich"} & set(modules)
+    assert "graphdef.ops.array.basics" in modules and not {"ml_dtypes", "onnx", "onnxruntime", "rich"} & set(modules)

@@ -27,7 +27,7 @@ CASES = [
             floats(99, dtype="float64") ** 3,
             tolerance=1e-13,
             smooth=False,
-            onnx=op not in ("Erf", "Erfc") or LACKS_TYPE,
+            onnx={"Erf": LACKS_TYPE, "Erfc": "precision"}.get(op, True),
         )
         for op in SPECIAL_FUNCTIONS
     ),

@@ -7,7 +7,6 @@ import tensorflow as tf
 import graphdef as gd
 from graphdef.ir import kinds
 from graphdef.model.weights import VariableWeights
-from graphdef.passes.convert import convert
 
 from support import loaders, reference
 from support.exporting import building, export
@@ -141,7 +140,7 @@ def test_tables_keep_their_initialisers_and_assets(tmp_path):
 
     expected, again = {"a": [1, -1, 0], "b": [-1, 5, -1]}, gd.load(tmp_path / "frozen.pb")
     np.testing.assert_equal(loaders.run_graph(frozen, {"x": WORDS}, again.graph), expected)
-    convert(again, tmp_path / "converted", None, ["x"], ["a", "b"]).save(tmp_path / "converted")
+    gd.convert(again, tmp_path / "converted", inputs=["x"], outputs=["a", "b"])
     gd.freeze(again, outputs=["a", "b"], inputs=["x"]).save(tmp_path / "refrozen")
     shutil.rmtree(tmp_path / "frozen.assets")
     for folder in ("direct", "converted", "refrozen"):
@@ -234,5 +233,5 @@ def test_over_2_gib_is_refused_before_a_weight_is_read(scaling, monkeypatch):
 
 
 def test_variables_need_values(scaling):
-    with pytest.raises(gd.NotFoundError, match=r"'v'.*--checkpoint"):
+    with pytest.raises(gd.NotFoundError, match=r"'v'.*checkpoint="):
         gd.freeze(gd.Model(scaling.graph), outputs="mul")

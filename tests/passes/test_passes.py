@@ -173,3 +173,13 @@ def test_keras_models_are_optimised_and_verified(name, tmp_path_factory):
     assert result.graph.to_bytes() == gd.optimize(model, verify=False).graph.to_bytes()
     for key, value in gd.Session(result).run_signature(exported.feeds).items():
         np.testing.assert_allclose(value, exported.results[key], rtol=1e-3, atol=1e-5)
+
+
+def test_each_tensor_knows_which_one_it_stands_for():
+    def build():
+        product = tf.matmul(placeholder("x", [2, 3]), floats(3, 3), name="product")
+        return tf.nn.relu(tf.identity(tf.multiply(product, floats(3), "scaled"), "same"), "active")
+
+    small = gd.optimize(gd.Model(built(build)))
+    by_op = {small.graph.tensor(name).node.op: origin for name, origin in small._stands_for.items()}
+    assert by_op == {"Placeholder": "x:0", "MatMul": "scaled:0", "Relu": "active:0"}

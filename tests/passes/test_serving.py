@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import graphdef as gd
-from graphdef.model import warmup
+from graphdef.formats.tensorflow import warmup
 
 from support import cli, exports, reference
 from support.exports import X, by_both, by_objects, by_session, contents, message_of

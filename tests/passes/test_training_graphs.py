@@ -36,7 +36,7 @@ def test_an_input_pipeline_is_pointed_out():
         rows = v1.data.make_one_shot_iterator(tf.data.Dataset.from_tensors(floats(2, 3))).get_next()
         tf.negative(rows, "y")
     assert ends(graph)[0] == ["IteratorGetNext:0"]
-    with pytest.warns(gd.GraphWarning, match="--inputs IteratorGetNext:0 cuts it off"):
+    with pytest.warns(gd.GraphWarning, match=r"inputs=\['IteratorGetNext:0'\] cuts it off"):
         gd.freeze(gd.Graph.from_proto(graph.as_graph_def()), outputs="y")
 
 

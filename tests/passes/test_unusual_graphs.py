@@ -1,13 +1,14 @@
 """Graphs at the edges of what the passes and their verification assume."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import graphdef as gd
+from graphdef.comparison.verification import Baseline, outcome_of
 from graphdef.errors import GraphWarning, InvalidArgumentError
-from graphdef.passes.verification import Baseline, Outcome
-from graphdef.runtime.steps import EffectLog
 
 from support.op_cases import floats
 from support.optimizing import ops_of, optimized
@@ -79,9 +80,8 @@ def test_a_coin_toss_is_never_a_mismatch():
 
 
 def test_an_idle_random_op_excuses_no_mismatch():
-    one, two = (Outcome({"y": np.array(value)}, EffectLog()) for value in (1.0, 2.0))
-    baseline = Baseline([({}, one)], original=lambda given: one, may_vary=True)
-    assert baseline.compare(lambda given: two).mismatch
+    one, two = (mock.Mock(run=mock.Mock(return_value={"y": np.array(value)})) for value in (1.0, 2.0))
+    assert Baseline([({}, outcome_of(one, {}))], original=one, may_vary=True).compare(two).mismatch
 
 
 def noisy():

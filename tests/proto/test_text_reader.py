@@ -108,7 +108,7 @@ def test_large_tensor_content():
         (GraphDef, "node: 1", "line 1, column 7: Expected '{' to open the NodeDef, not '1'"),
         (GraphDef, "\x1b[2J", r"line 1, column 1: Expected a field of GraphDef, not '\x1b[2J'"),
         (GraphDef, codecs.BOM_UTF16_LE + b"\n\0n\0o", "line 2, column 2: The text is not valid UTF-16-LE"),
-        (GraphDef, "no\ud800", "line 1, column 3: The text holds half of a surrogate pair"),
+        (GraphDef, "no\ud800", "line 1, column 3: The text is not valid UTF-8"),
         (MetaGraphDef, "meta_info_def{any_info{[a/b.C]{}}}", "line 1, column 24: The message type 'b.C' is unknown"),
     ],
 )

@@ -10,7 +10,7 @@ import tensorflow as tf
 import graphdef as gd
 from graphdef.proto import SavedModel
 from graphdef.proto.messages import KerasMetadata
-from graphdef.reports.audit_sources import Source
+from graphdef.reports.audit.sources import Source
 from tests.support import cli, keras_models, tf1
 
 v1, raw = tf.compat.v1, tf.raw_ops

@@ -3,7 +3,7 @@
 import re
 
 from graphdef import dtypes
-from graphdef.reports.audit_ops import RISKS
+from graphdef.reports.audit.risky_ops import RISKS
 from graphdef.schema.registry import OpRegistry
 
 OPS = OpRegistry()

@@ -133,7 +133,7 @@ def test_the_command(tmp_path):
 
 def test_too_much_to_lay_out(tmp_path):
     graph = chain([f"n{i}" for i in range(2600)])
-    with pytest.raises(gd.LimitError, match="--around"):
+    with pytest.raises(gd.LimitError, match="around="):
         gd.draw(graph, tmp_path / "model.svg")
     assert graph._repr_svg_() is None
 

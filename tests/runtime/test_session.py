@@ -202,3 +202,19 @@ def test_raw_bytes_go_in_whole_and_are_not_cut_on_the_way_out(tmp_path):
     assert run_command("run", path, *feed).stdout == "length:0: int32[1] = 3\n"
     refused = run_command("run", path, *feed, "--outputs", "text", "--save", tmp_path / "out.npz")
     assert refused.exit_code == 1 and "NUL" in refused.stderr and not (tmp_path / "out.npz").exists()
+
+
+def test_a_decomposition_is_all_that_an_op_needs():
+    @gd.rules.decomposition("TestCentre", replace=True)
+    def centre(x, *, power, ctx):
+        return (x - ctx.add("Mean", x, ctx.rank(x) - 1, keep_dims=True)) ** power
+
+    ops = gd.OpRegistry()
+    ops.register("TestCentre", inputs=["x: float"], outputs=["y: float"], attrs=["power: float = 2.0"])
+    graph, feeds = gd.Graph(ops), {"x": [[1, 2, 6]]}
+    x = graph.add_op("Placeholder", name="x", attrs={"dtype": gd.float32, "shape": [None, 3]}).output()
+    y = graph.add_op("TestCentre", [x], name="y").output()
+    assert gd.infer_shapes(graph)[y] == [None, 3]
+    for backend in ("numpy", "onnxruntime"):
+        assert gd.Session(graph, backend).run(y, feeds).tolist() == [[4, 1, 9]]
+    assert gd.Session(graph).run(gd.gradients(y, x)[0], feeds).tolist() == [[-4, -2, 6]]

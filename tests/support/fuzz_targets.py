@@ -18,11 +18,11 @@ from google.protobuf import json_format, text_format
 import graphdef as gd
 from graphdef import proto, tensors
 from graphdef.files import PinnedFile
+from graphdef.formats.tensorflow.detect import KINDS, parse_model
 from graphdef.model.checkpoint import find_prefix, open_checkpoint, parse_slice_spec, write_checkpoint
 from graphdef.model.checkpoint.checksum import Checksum
 from graphdef.model.checkpoint.slices import Region
 from graphdef.model.checkpoint.table import Table, encode_table
-from graphdef.model.detect import KINDS, parse_model
 from graphdef.proto import text_reader
 from graphdef.proto.binary import encode, varint
 from graphdef.proto.text_writer import format_message

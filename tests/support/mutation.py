@@ -5,8 +5,8 @@ from contextlib import suppress
 from functools import partial
 
 import graphdef as gd
-from graphdef.model import detect, saved_model
-from graphdef.passes.sampling import NoSample, candidate_feeds
+from graphdef.comparison.sample_inputs import NoSample, candidate_feeds
+from graphdef.formats.tensorflow import detect, saved_model
 from graphdef.reports.info import format_info
 from graphdef.reports.show import show
 

@@ -6,8 +6,9 @@ import warnings
 import onnx
 
 import graphdef as gd
-from graphdef.onnx.exported import export
-from graphdef.rules.tables import ONNX_RULES
+from graphdef.rules.tables import DECOMPOSITIONS, ONNX_RULES
+
+from support.onnx_export import ONE_THREAD, export
 
 LACKS_TYPE = "NOT_IMPLEMENTED"
 """ONNX Runtime has the op, but not for this type."""
@@ -15,7 +16,7 @@ _WAYS = [("data as shapes", False), ("first size unknown", False), ("weights", F
 
 
 def can_export(op):
-    return ONNX_RULES.find(op) is not None
+    return bool(ONNX_RULES.find(op) or DECOMPOSITIONS.find(op))
 
 
 def exports_of(case, new_graph, add_case):
@@ -40,7 +41,7 @@ def exports_of(case, new_graph, add_case):
         try:
             with warnings.catch_warnings(action="ignore"):
                 exported = export(graph, ends, nchw_inputs=images)
-            runtime = exported.runtime(threads=1)
+            runtime = exported.runner(resources=ONE_THREAD)
         except gd.UnsupportedError as error:
             was_refused = True
             reasons = [expected, has_foreign_type and "complex|bfloat16"]

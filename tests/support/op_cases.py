@@ -3,6 +3,7 @@
 A case is an op with inputs and attributes. An input is a value, or `many(...)` for a list argument.
 """
 
+import re
 import zlib
 from dataclasses import dataclass, field
 
@@ -12,6 +13,8 @@ import tensorflow as tf
 
 import graphdef as gd
 from graphdef import tensors
+from graphdef.inference.engine import Inferrer
+from graphdef.inference.expansion import can_expand, expand
 from graphdef.rules.tables import GRADIENTS, blocks_gradient
 
 from support import reference
@@ -160,6 +163,8 @@ def check_case(case):
     for exported in exports_of(case, new_graph, add_case):
         for index, result in exported.items():
             assert_close(result, wanted[index], case.tolerance or (1e-5 if result.dtype == np.float64 else None))
+    if can_expand(node):
+        _check_decomposition(case, {index: wanted[index] for index in defined})
     if has_gradient_check(case):
         _check_gradient(case, {index: results[index] for index in defined})
 
@@ -252,3 +257,22 @@ def each(cases):
     for first in {case.op: case for case in reversed(cases) if case.smooth and has_gradient_check(case)}.values():
         first.is_first_smooth = True
     return pytest.mark.parametrize("case", cases, ids=[f"{case.op}-{index}" for index, case in enumerate(cases)])
+
+
+def _check_decomposition(case, wanted):
+    """On our own kernels, with the first input alone a placeholder. It may refuse only what ONNX is said to."""
+    graph = new_graph(case)
+    node, feeds = add_case(graph, case, "weights")
+    inferrer = Inferrer()
+    facts = inferrer.infer(graph)
+    try:
+        expansion = expand(node, inferrer, [*map(facts.of, node.inputs)], [facts.of(t).shape for t in node.outputs])
+    except gd.UnsupportedError as error:
+        is_complex = any(dtype.is_complex for _, dtype in case.arrays)
+        assert is_complex or (isinstance(case.onnx, str) and re.search(case.onnx, str(error))), error
+        return
+    assert case.op not in {inner.op for inner in expansion.graph}
+    feeds = {tensor: array for tensor, (array, _) in zip(expansion.inputs, case.arrays, strict=True)}
+    results = gd.Session(expansion.graph).run({index: expansion.outputs[index] for index in wanted}, feeds)
+    for index, result in results.items():
+        assert_close(result, wanted[index], case.tolerance)

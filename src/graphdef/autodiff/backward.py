@@ -17,7 +17,7 @@ from graphdef.ir.custom_gradients import override_of
 from graphdef.ir.function import is_call
 from graphdef.ir.graph import Graph
 from graphdef.ir.output import Output
-from graphdef.rules import binding
+from graphdef.rules import arguments
 from graphdef.rules.tables import GRADIENTS, Rule
 
 
@@ -99,7 +99,7 @@ def _call_rule(rule: Rule, ctx: Context) -> list[Output | None]:
     schema, side = node.schema, node.ports.inputs
     assert schema is not None and side is not None
     returned: Any = rule.function(
-        *binding.group(schema, side, node.inputs), **binding.keywords(rule, node, lambda _: ctx)
+        *arguments.group(schema, side, node.inputs), **arguments.keywords(rule, node, lambda _: ctx)
     )
     flat: list[Output | None] = [None] * node.num_inputs
     for arg, item in zip(schema.inputs, returned if isinstance(returned, tuple) else (returned,)):

@@ -3,30 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from graphdef import dtypes
-from graphdef.dtypes import DType
 from graphdef.errors import InvalidArgumentError, quoted
+from graphdef.inference.building import NodeBuilder
 from graphdef.inference.engine import Facts
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
-from graphdef.rules.facts import Fact
-from graphdef.shapes import Shape
 
 if TYPE_CHECKING:
     from graphdef.autodiff.backward import Differentiation
 
 
-class Context:
+class Context(NodeBuilder):
     """See `rules.GradientContext`."""
 
     def __init__(
         self, walk: Differentiation, node: Node, given: Sequence[Output | None], wanted: Sequence[bool], facts: Facts
     ) -> None:
-        self.walk, self.node, self.graph = walk, node, node.graph
-        self.given, self.wanted = given, wanted
-        self._facts = facts
+        super().__init__(node, facts)
+        self.walk, self.given, self.wanted = walk, given, wanted
 
     @property
     def output(self) -> Output:
@@ -38,33 +35,6 @@ class Context:
 
     def grad_of(self, index: int) -> Output:
         return self.given[index] or self.zeros_like(self.node.output(index))
-
-    def add(self, op: str, *inputs: Any, **attrs: Any) -> Output:
-        return self.add_all(op, *inputs, **attrs)[0]
-
-    def add_all(self, op: str, *inputs: Any, **attrs: Any) -> list[Output]:
-        return self.graph.add_op(op, inputs, attrs=attrs, device=self.node.device).outputs
-
-    def constant(self, value: Any, dtype: DType | None = None) -> Output:
-        return self.graph.constant(value, dtype)
-
-    def settings(self, *names: str) -> dict[str, Any]:
-        return {name: self.node.attrs.raw(name) for name in names if name in self.node.attrs}
-
-    def fact(self, tensor: Output) -> Fact:
-        self._facts.catch_up()
-        return self._facts.of(tensor)
-
-    def shape(self, tensor: Output) -> Shape:
-        return self.fact(tensor).shape
-
-    def sizes(self, tensor: Output, dtype: DType = dtypes.int32) -> Output:
-        shape = self.shape(tensor)
-        return (
-            self.constant(shape.as_list(), dtype)
-            if shape.is_fully_defined
-            else self.add("Shape", tensor, out_type=dtype)
-        )
 
     def zeros_like(self, tensor: Output) -> Output:
         """Never a constant: in a branch, it must be dead when the tensor is."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from graphdef.autodiff.context import Context
 from graphdef.errors import UnsupportedError, quoted
-from graphdef.ir.custom_gradients import StoredGradient, override_of
+from graphdef.ir.custom_gradients import StoredGradient, override_of, stored_gradients
 from graphdef.ir.function import called_by
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import parse_input
@@ -22,12 +22,12 @@ _FUNCTION, _INPUTS = "_gradient_function_name", "_gradient_inputs"
 
 def bind_stored_gradients(graph: Graph) -> None:
     library = graph.library
-    if not library._stored_gradients:
+    if not stored_gradients(library):
         return
     used = library.reachable(called_by(graph.op_nodes()), gradients=False)
     for body in (graph, *(function.body for function in used if "IdentityN" in function.callees)):
         for node in body.select(op="IdentityN"):
-            stored = library._stored_gradients.get(override_of(node) or "")
+            stored = stored_gradients(library).get(override_of(node) or "")
             if stored is not None and _binding_of(node) is None:
                 _bind(node, stored)
 

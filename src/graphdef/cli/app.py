@@ -13,7 +13,18 @@ from typing import Any, NoReturn
 import click
 
 import graphdef
-from graphdef.cli import auditing, comparing, drawing, inspecting, optimizing, rewriting, running, tuning
+from graphdef.cli import (
+    auditing,
+    comparing,
+    converting,
+    cutting,
+    drawing,
+    editing,
+    inspecting,
+    optimizing,
+    options,
+    running,
+)
 from graphdef.errors import GraphError, GraphWarning, printable
 
 _CLOSED_PIPE = 141  # what a shell shows for SIGPIPE, which Windows lacks
@@ -21,7 +32,7 @@ _CLOSED_PIPE = 141  # what a shell shows for SIGPIPE, which Windows lacks
 
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), options.named_by_their_flags():
             warnings.simplefilter("default", GraphWarning)
             warnings.showwarning = _show_warning
             try:
@@ -47,13 +58,13 @@ def cli() -> None:
     """Open, check, edit, simplify and run TensorFlow models, without TensorFlow."""
 
 
-for _module in (inspecting, comparing, auditing, rewriting, optimizing, running, drawing):
+for _module in (inspecting, comparing, auditing, converting, cutting, editing, optimizing, running, drawing):
     for _command in _module.COMMANDS:
         cli.add_command(_command)
 
 
 def main() -> None:
-    tuning.for_graphs()
+    gc.set_threshold(200_000, 20, 100)  # a graph lives until the end, and frequent collections would only rescan it
     _prepare_streams()
     try:
         try:

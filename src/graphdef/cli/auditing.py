@@ -10,7 +10,7 @@ import click
 from graphdef.cli import options
 from graphdef.errors import GraphError, InvalidArgumentError, counted, printable
 from graphdef.files import shown
-from graphdef.model.loading import load
+from graphdef.formats.registry import load
 
 
 @click.command()
@@ -27,7 +27,7 @@ from graphdef.model.loading import load
 @options.as_json
 def audit(models: tuple[str, ...], fail_on: str, show_all: bool, tags: list[str] | None, as_json: bool) -> None:
     """List what a model could do in TensorFlow: run Python, touch files, use the network."""
-    from graphdef.reports.audit import LEVELS, audit
+    from graphdef.reports.audit.findings import LEVELS, audit
 
     rows: list[dict[str, Any]] = []
     errors = []

@@ -9,7 +9,7 @@ import click
 from graphdef.cli import options
 from graphdef.errors import InvalidArgumentError, counted
 from graphdef.files import shown
-from graphdef.model.loading import load
+from graphdef.formats.registry import load
 
 
 @click.command()
@@ -23,7 +23,7 @@ def diff(
     a: str, b: str, tags: list[str] | None, checkpoint_a: str | None, checkpoint_b: str | None, as_json: bool
 ) -> None:
     """List what changed from one model to another. Exit 1 if they differ."""
-    from graphdef.reports.diff import diff, not_compared
+    from graphdef.reports.diff.models import diff, not_compared
 
     old, new = load(a, checkpoint=checkpoint_a), load(b, checkpoint=checkpoint_b)
     differences, gap = diff(old, new, tags=tags), not_compared(old, new)

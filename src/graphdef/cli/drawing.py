@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from graphdef.cli import options
-from graphdef.model.loading import load
+from graphdef.formats.registry import load
 
 _POSITIVE = click.IntRange(min=1)
 
@@ -28,7 +28,7 @@ def draw(
     model: str, dest: str, force: bool, tags: list[str] | None, checkpoint: str | None, as_json: bool, **view: Any
 ) -> None:
     """Draw a model as .svg, .png or .dot."""
-    from graphdef.reports.draw import draw
+    from graphdef.reports.draw.picture import draw
 
     draw(load(model, tags=tags, checkpoint=checkpoint), dest, overwrite=force, **view)
     options.print_written(dest, as_json)

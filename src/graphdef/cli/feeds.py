@@ -15,7 +15,7 @@ def read_feeds(specs: Sequence[str]) -> dict[str, Any]:
     """Each is an `.npz` file, `key=file.npy`, `key=JSON`, or `key=@file` for a file's bytes as one string."""
     if not specs:
         return {}  # the command may then do without NumPy
-    from graphdef.model.arrays import load_arrays
+    from graphdef.formats.arrays.npz import load_arrays
     from graphdef.session.feeding import RawBytes
 
     feeds: dict[str, Any] = {}

@@ -10,7 +10,7 @@ import click
 from graphdef.cli import options
 from graphdef.errors import InvalidArgumentError, counted, printable
 from graphdef.files import shown
-from graphdef.model.loading import load
+from graphdef.formats.registry import load
 
 
 @click.command()

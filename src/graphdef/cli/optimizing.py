@@ -11,10 +11,11 @@ import click
 
 from graphdef.cli import options
 from graphdef.cli.feeds import read_feeds
-from graphdef.cli.rewriting import open_for, write_computation
+from graphdef.cli.writing import open_for, write_computation
 from graphdef.errors import printable
-from graphdef.model.loading import load
-from graphdef.reports.layout import table
+from graphdef.formats.converting import must_be_frozen
+from graphdef.formats.registry import load
+from graphdef.reports.text import table
 
 
 @contextmanager
@@ -55,9 +56,9 @@ def _list_passes(context: click.Context, _parameter: click.Parameter, wanted: bo
 @options.as_json
 def optimize(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json: bool, **flags: Any) -> None:
     """Freeze and simplify a model, and check that its results stay the same."""
-    from graphdef.passes.metering import OptimizeReport
-    from graphdef.passes.optimize import optimize
     from graphdef.reports.optimized import describe_optimized, format_optimized
+    from graphdef.transforms.optimize import optimize
+    from graphdef.transforms.optimize_report import OptimizeReport
 
     model, report = open_for(src, dest, force, tags, checkpoint), OptimizeReport()
     flags |= {
@@ -87,7 +88,7 @@ def optimize(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_js
 @options.as_json
 def merge(a: str, b: str, dest: str, force: bool, as_json: bool, **joining: Any) -> None:
     """Join two models, frozen, so that outputs of A feed inputs of B."""
-    from graphdef.passes.merge import merge
+    from graphdef.transforms.merge import merge
 
     merged = merge(open_for(a, dest, force, None, None), load(b), **joining)
     write_computation(merged, dest, force, as_json)
@@ -102,9 +103,10 @@ def merge(a: str, b: str, dest: str, force: bool, as_json: bool, **joining: Any)
 @options.as_json
 def grad(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json: bool, **choice: Any) -> None:
     """Add gradient nodes. For a .pb or .pbtxt, variables become constants; a SavedModel gets a signature for them."""
-    from graphdef.passes.differentiate import differentiate_for
+    from graphdef.transforms.differentiate import differentiate, differentiate_and_freeze
 
-    model, grads = differentiate_for(open_for(src, dest, force, tags, checkpoint), dest, **choice)
+    model = open_for(src, dest, force, tags, checkpoint)
+    model, grads = (differentiate_and_freeze if must_be_frozen(model, dest) else differentiate)(model, **choice)
     model.save(dest, overwrite=force)
     names = {key: tensor.name for key, tensor in grads.items()}
     if as_json:

@@ -11,9 +11,9 @@ from graphdef import files
 from graphdef.cli import options
 from graphdef.cli.feeds import read_feeds
 from graphdef.errors import InvalidArgumentError, printable
+from graphdef.formats.registry import load
 from graphdef.ir.node import Node
-from graphdef.model.loading import load
-from graphdef.reports.layout import table
+from graphdef.reports.text import table
 from graphdef.shapes import Shape
 
 
@@ -78,7 +78,7 @@ def run(
     **choice: Any,
 ) -> None:
     """Run a model."""
-    from graphdef.model.arrays import save_arrays
+    from graphdef.formats.arrays.npz import save_arrays
     from graphdef.reports import results
     from graphdef.session.computation import run_computation
 

@@ -1,7 +1,7 @@
 """Reading and writing files so that nothing is lost, mixed up or read from outside a model."""
 
 from graphdef.files.drafts import Draft, check_destination, flush, staged, staged_folder, write_chunks
-from graphdef.files.paths import StrPath, as_path, inside, os_errors, read_file, shown
+from graphdef.files.paths import StrPath, as_path, inside, os_errors, read_file, read_head, shown
 from graphdef.files.pinning import PinnedFile, keep_small
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "keep_small",
     "os_errors",
     "read_file",
+    "read_head",
     "shown",
     "staged",
     "staged_folder",

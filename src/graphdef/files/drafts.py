@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from graphdef.errors import InvalidArgumentError
+from graphdef.errors import InvalidArgumentError, option
 from graphdef.files import system
 from graphdef.files.paths import StrPath, as_path, os_errors, shown
 from graphdef.files.pinning import keep_pinned
@@ -236,7 +236,7 @@ def _copy_access(old: Path, new: Path) -> None:
 
 
 def _exists(path: Path) -> InvalidArgumentError:
-    return InvalidArgumentError(f"{shown(path)} exists; give --force to replace it")
+    return InvalidArgumentError(f"{shown(path)} exists; give {option('overwrite')} to replace it")
 
 
 def _in_the_way(path: Path) -> InvalidArgumentError:

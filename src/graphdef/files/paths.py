@@ -44,6 +44,14 @@ def read_file(path: Path) -> bytes:
         return path.read_bytes()
 
 
+def read_head(path: Path, size: int) -> bytes:
+    """Nothing for a folder, a pipe or a name that is no file."""
+    if not os.path.isfile(path):
+        return b""
+    with os_errors("read", path), path.open("rb") as file:
+        return file.read(size)
+
+
 def inside(folder: Path, relative: StrPath) -> Path:
     """The path of one of a model's own files. A model may not lead us to any other, by `..` or by a link."""
     path = folder / relative

@@ -10,20 +10,24 @@ from typing import Any
 import numpy as np
 
 from graphdef import limits
-from graphdef.errors import GraphError, InvalidArgumentError, quoted
+from graphdef.errors import GraphError, InvalidArgumentError, UnsupportedError, quoted
+from graphdef.inference.expansion import can_expand, expand
 from graphdef.inference.values import with_values
 from graphdef.ir import kinds
 from graphdef.ir.attr_checks import OUTPUT_SHAPES
+from graphdef.ir.frames import may_have_control_flow
 from graphdef.ir.function import Function, callee, is_call
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.ir.problems import Problem
+from graphdef.ir.protos import stored_def
 from graphdef.ir.reading import paused_collector
+from graphdef.ir.transactions import nodes_since
 from graphdef.ir.traversal import is_back_edge, sort_and_find_cycles
 from graphdef.ir.validation import check_outputs
-from graphdef.rules import binding
-from graphdef.rules.binding import Bound
+from graphdef.rules import arguments
+from graphdef.rules.arguments import Bound
 from graphdef.rules.facts import Fact
 from graphdef.rules.tables import SHAPES
 from graphdef.schema.signature import Ports
@@ -116,14 +120,14 @@ class Facts:
 
     def catch_up(self) -> None:
         """Work out the nodes that have been added since."""
-        for node in self.graph._nodes_since(len(self._of_node)):
+        for node in nodes_since(self.graph, len(self._of_node)):
             self.update(node)
 
     def fill(self, order: list[Node]) -> None:
         for node in order:
             self._visit(node)
         self._first_problems = dict(self._problems)
-        position = {node: index for index, node in enumerate(order)} if self.graph._may_have_control_flow() else {}
+        position = {node: index for index, node in enumerate(order)} if may_have_control_flow(self.graph) else {}
         pending = [index for node, index in position.items() if any(map(is_back_edge, node.in_edges))]
         # A loop's Merge only ever loses knowledge, and has little to lose, so this ends.
         waiting = set(pending)
@@ -141,7 +145,7 @@ class Facts:
                         heapq.heappush(pending, follower)
 
     def _visit(self, node: Node) -> None:
-        ports = node._ports or node.ports
+        ports = node.ports
         if self._problems:
             self._problems.pop(node, None)
         facts = None
@@ -154,7 +158,7 @@ class Facts:
             facts = self._apply(node, ports, inputs)
         if facts is None:
             facts = [Fact(dtype=tensor.dtype.base) for tensor in node.outputs]
-        if self._inferrer.uses_hints and OUTPUT_SHAPES in node._proto.attr:
+        if self._inferrer.uses_hints and OUTPUT_SHAPES in stored_def(node).attr:
             facts = self._with_hints(node, facts)
         if node in self._given:
             facts = [self._given[node].get(index, fact) for index, fact in enumerate(facts)]
@@ -162,7 +166,7 @@ class Facts:
 
     def _apply(self, node: Node, ports: Ports, inputs: list[Any]) -> list[Fact] | None:
         assert ports.inputs and ports.outputs
-        if node._op in kinds.MERGE:
+        if node.op in kinds.MERGE:
             return self._merge(node, inputs, ports)
         if None in inputs:
             inputs = [fact or Fact(dtype=dtype.base) for fact, dtype in zip(inputs, ports.inputs.dtypes)]
@@ -194,10 +198,21 @@ class Facts:
         if node.op not in self.graph.ops:
             return lambda inputs: _Context(self, node).call(callee(node), inputs)
         rule = SHAPES.find(node.op)
-        bound = binding.bind(rule, node, lambda node: _Context(self, node)) if rule else None
+        if rule is None and can_expand(node):
+            return lambda inputs: self._through_decomposition(node, inputs)
+        bound = arguments.bind(rule, node, lambda node: _Context(self, node)) if rule else None
         if rule and "ctx" not in rule.keywords and "value" not in rule.keywords:
             self._inferrer._bound[ports] = bound  # nodes with the same op and attributes share their Ports
         return bound
+
+    def _through_decomposition(self, node: Node, inputs: Sequence[Fact]) -> list[Fact]:
+        try:
+            expansion = expand(node, self._inferrer, inputs)
+        except UnsupportedError:
+            return [Fact() for _ in node.outputs]
+        if problems := expansion.facts.problems:
+            raise InvalidArgumentError(problems[0].message)
+        return [expansion.facts.of(result) if result else Fact() for result in expansion.outputs]
 
     def _merge(self, node: Node, inputs: list[Fact | None], ports: Ports) -> list[Fact]:
         assert ports.outputs
@@ -217,7 +232,7 @@ class Facts:
 
     def _with_hints(self, node: Node, facts: list[Fact]) -> list[Fact]:
         refined = list(facts)
-        for index, (fact, hint) in enumerate(zip(facts, node._proto.attr[OUTPUT_SHAPES].list.shape)):
+        for index, (fact, hint) in enumerate(zip(facts, stored_def(node).attr[OUTPUT_SHAPES].list.shape)):
             try:
                 refined[index] = fact.refined(Shape.from_proto(hint))
             except InvalidArgumentError as error:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graphdef.ir.effects import effect_of_op
 from graphdef.ir.node import Node
-from graphdef.rules import binding, calling
+from graphdef.ir.traits import effect_of_op
+from graphdef.rules import arguments, kernel_calls
 from graphdef.rules.facts import MAX_PARTIAL_ELEMENTS, Fact
 from graphdef.rules.tables import KERNELS, Kernel
 
@@ -24,8 +24,8 @@ def with_values(node: Node, inputs: Sequence[Fact], outputs: list[Fact]) -> list
     try:
         if all(fact.has_value and _is_small(fact) for fact in inputs) and all(map(_is_small, outputs)):
             values = [fact.value for fact in inputs]
-            if calling.why_no_kernel(node) is None and all(value is not None for value in values):
-                results = calling.bind_kernel(kernel, node, _no_context)(values)
+            if kernel_calls.why_no_kernel(node) is None and all(value is not None for value in values):
+                results = kernel_calls.bind_kernel(kernel, node, _no_context)(values)
                 return [Fact.of_value(result, fact.dtype) for result, fact in zip(results, outputs)]
         elif kernel.carries and all(f.dtype.is_integer and _is_small(f, MAX_PARTIAL_ELEMENTS) for f in outputs):
             return _carry(kernel, node, inputs, outputs)
@@ -38,9 +38,9 @@ def _carry(kernel: Kernel, node: Node, inputs: Sequence[Fact], outputs: list[Fac
     assert node.ports.inputs
     carried = {slot for name in kernel.carries for slot in node.ports.inputs.spans.get(name, ())}
     values: list[Any] = [fact.elements() if slot in carried else fact.value for slot, fact in enumerate(inputs)]
-    if any(value is None for value in values) or calling.why_no_kernel(node):
+    if any(value is None for value in values) or kernel_calls.why_no_kernel(node):
         return outputs
-    results = binding.bind(kernel, node, _no_context)(values)
+    results = arguments.bind(kernel, node, _no_context)(values)
     return [Fact.of_ints(result, fact.dtype) for result, fact in zip(results, outputs)]
 
 

@@ -6,15 +6,14 @@ A FunctionDef spells a tensor `arg` or `node:output:index`, by the name of the o
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 from graphdef.errors import InvalidArgumentError, UnsupportedError, quoted
 from graphdef.ir import kinds, reading, writing
 from graphdef.ir.edge import Edge
 from graphdef.ir.graph import Graph
+from graphdef.ir.listeners import Listener
 from graphdef.ir.node import Node
-from graphdef.ir.output import Output
 from graphdef.proto import AttrValue, FunctionDef, Message, NodeDef, OpDef, binary
 from graphdef.schema import attributes
 from graphdef.schema.signature import OpSchema, Side
@@ -25,11 +24,11 @@ if TYPE_CHECKING:
 RESULT_SUFFIX = "_RetVal"
 
 
-class Body:
+class Body(Listener):
     def __init__(self, function: Function, proto: FunctionDef, bound: Mapping[str, AttrValue] | None = None) -> None:
         self.graph = graph = Graph(function.library.ops)
         graph.library, graph.function = function.library, function
-        graph._listeners.append(self)
+        self.listen_to(graph)
         self._proto = proto
         self._is_instance = bound is not None
         self._by_index: dict[str, tuple[int, list[Node]]] = {}
@@ -65,15 +64,6 @@ class Body:
 
     def referenced(self) -> list[Node]:
         return list(self.control_results.values())
-
-    def renamed(self, node: Node, old_name: str) -> None:
-        pass
-
-    def replaced(self, old: Output, new: Output) -> None:
-        pass
-
-    def editing_everywhere(self) -> AbstractContextManager[None]:
-        return nullcontext()
 
     def removed(self, node: Node) -> None:
         for name in [name for name, result in self.control_results.items() if result is node]:

@@ -13,8 +13,10 @@ from graphdef.ir.function import Function, passed_on
 
 if TYPE_CHECKING:
     from graphdef.ir.graph import Graph
+    from graphdef.ir.library import FunctionLibrary
     from graphdef.ir.node import Node
     from graphdef.ir.output import Output
+    from graphdef.proto import Message
 
 OVERRIDE = "_gradient_op_type"
 _IS_UNUSUAL = "_has_unusual_gradient"
@@ -29,6 +31,15 @@ class StoredGradient(NamedTuple):
     """Where each is, by the function that holds the node: a tensor's name, or an argument, counted from the end."""
     inputs: tuple[int, ...]
     """The input of the node whose gradient each result is."""
+
+
+def stored_gradients(library: FunctionLibrary) -> dict[str, StoredGradient]:
+    """By the name that nodes give them. Whoever reads a model that stores some fills it in."""
+    return library._stored_gradients
+
+
+def registered_gradients(library: FunctionLibrary) -> list[Message]:
+    return list(library._read.registered_gradients)
 
 
 def override_of(node: Node) -> str | None:

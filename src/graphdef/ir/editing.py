@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from graphdef.errors import InvalidArgumentError, quoted
 from graphdef.ir import kinds
+from graphdef.ir.frames import may_have_control_flow
+from graphdef.ir.output import move_uses
+from graphdef.ir.transactions import nodes_since
 
 if TYPE_CHECKING:
     from graphdef.ir.edge import Edge
@@ -65,7 +68,7 @@ def insert_on_edge(
         raise InvalidArgumentError(f"Nothing may stand between {edge.src} and {edge.dst}; insert before the former")
     first_new_id = graph.num_node_ids
     node = graph.add_op(op, [edge.tensor, *inputs], name=name, attrs=attrs, device=edge.dst.device)
-    added = graph._nodes_since(first_new_id)
+    added = nodes_since(graph, first_new_id)
     expected = edge.dst.input_dtype(edge.dst_input)
     given = node.output().dtype if node.num_outputs else None
     if given is None or (expected.is_known and given.is_known and not expected.accepts(given)):
@@ -91,7 +94,7 @@ def bypass(graph: Graph, node: Node, input: int = 0) -> None:
             for source in (*producers, *waits_for) if edge.is_control or len(producers) > 1 else waits_for:
                 graph.add_control_edge(source, edge.dst)
     for index, stand_in in enumerate(stand_ins):
-        node.output(index)._move_uses(stand_in)
+        move_uses(node.output(index), stand_in)
     graph.remove_node(node)
 
 
@@ -103,7 +106,7 @@ def _stand_ins(node: Node, input: int) -> list[Output]:
 
 def _producers(node: Node, stand_ins: list[Output]) -> list[Node]:
     """What those who waited for the node wait for now. An Assert's inputs may hold them in a branch or a loop."""
-    if not stand_ins and node.graph._may_have_control_flow():
+    if not stand_ins and may_have_control_flow(node.graph):
         return [edge.src for edge in node.in_edges if not edge.is_control]
     return [tensor.node for tensor in stand_ins]
 

@@ -77,7 +77,7 @@ def check_nesting(found: FrameMap) -> None:
 def gives_into_loop(node: Node) -> bool:
     """Whether its consumers run inside a loop. In a sound graph every path back from it tells the same."""
     graph = node.graph
-    if not graph._may_have_control_flow():
+    if not may_have_control_flow(graph):
         return False
     depth, path = 0, dict[Node, int]()
     current: Node | None = node
@@ -96,3 +96,10 @@ def loop_frames(graph: Graph) -> list[Frame]:
     for node, message in found.conflicts:
         raise InvalidArgumentError(f"{node}: {message}")
     return found.frames
+
+
+def may_have_control_flow(graph: Graph) -> bool:
+    """False only if there is no TensorFlow 1 branch or loop. It scans the graph once."""
+    if graph._saw_control_flow is None:
+        graph._saw_control_flow = any(node._op in kinds.CONTROL_FLOW for node in graph.op_nodes())
+    return graph._saw_control_flow

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, Protocol
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 from graphdef.errors import InvalidArgumentError, NotFoundError, did_you_mean, quoted
 from graphdef.ir import adding, copying, editing, frames, kinds, printing, reading, traversal, validation, writing
 from graphdef.ir.colocation import ColocationIndex
 from graphdef.ir.edge import Edge, edges_into, with_edge, without_edge
 from graphdef.ir.library import FunctionLibrary
+from graphdef.ir.listeners import Listener
 from graphdef.ir.names import CONTROL_SLOT, as_valid_name, check_name, is_valid_name, parse_input
 from graphdef.ir.node import SINK_ID, SOURCE_ID, Node
 from graphdef.ir.output import Output
@@ -24,16 +24,6 @@ if TYPE_CHECKING:
     from graphdef.ir.function import Function
 
 _REVISION_WHEN_READ = 1  # for the edge from the source to the sink
-
-
-class Listener(Protocol):
-    """Something outside the graph that refers into it, and follows its edits."""
-
-    def referenced(self) -> list[Node]: ...
-    def renamed(self, node: Node, old_name: str) -> None: ...
-    def removed(self, node: Node) -> None: ...
-    def replaced(self, old: Output, new: Output) -> None: ...
-    def editing_everywhere(self) -> AbstractContextManager[None]: ...
 
 
 class Graph:
@@ -83,7 +73,6 @@ class Graph:
 
     @classmethod
     def _adopt(cls, graph_def: GraphDef, ops: OpRegistry | None = None) -> Graph:
-        """As `from_proto`, without a copy: the message is taken apart, and must not be used afterwards."""
         graph = cls(ops)
         with reading.paused_collector():
             nodes = reading.add_nodes(graph, graph_def.node)
@@ -103,7 +92,6 @@ class Graph:
         return graph_def
 
     def _write_into(self, graph_def: GraphDef) -> None:
-        """As `to_proto`, into a message that is part of a larger one."""
         graph_def.CopyFrom(self._shell)
         with reading.paused_collector():
             graph_def.node.extend(writing.saved_protos(filter(None, self._nodes[SINK_ID + 1 :])))
@@ -116,12 +104,6 @@ class Graph:
 
     def to_bytes(self) -> bytes:
         return binary.encode(self.to_proto())
-
-    def _to_chunks(self) -> Iterator[bytes]:
-        """The bytes of `to_bytes` in pieces, so that large constants are never all copied at once."""
-        rest = binary.clone(self._shell)
-        self._write_library(rest)
-        return writing.chunks(self.op_nodes(), rest)
 
     def to_text(self) -> str:
         from graphdef.proto import text_writer
@@ -182,10 +164,6 @@ class Graph:
     def op_nodes(self) -> Iterator[Node]:
         return filter(None, map(self._nodes.__getitem__, range(SINK_ID + 1, len(self._nodes))))
 
-    def _nodes_since(self, first_id: int) -> list[Node]:
-        """Those added since `num_node_ids` had this value."""
-        return list(filter(None, self._nodes[first_id:]))
-
     def edges(self) -> Iterator[Edge]:
         return filter(None, map(self._edges.__getitem__, range(len(self._edges))))
 
@@ -245,12 +223,6 @@ class Graph:
             raise InvalidArgumentError(f"The source and the sink cannot be {action}")
         if action != "copied":
             self._check_changeable(node)
-
-    def _may_have_control_flow(self) -> bool:
-        """False only if there is no TensorFlow 1 branch or loop. It scans the graph once."""
-        if self._saw_control_flow is None:
-            self._saw_control_flow = any(node._op in kinds.CONTROL_FLOW for node in self.op_nodes())
-        return self._saw_control_flow
 
     # Names
 
@@ -321,15 +293,6 @@ class Graph:
                     self._connect(node, output, consumer, slot)
 
     # Nodes
-
-    @contextmanager
-    def _only_adding(self) -> Iterator[None]:
-        """Inside it, the nodes that exist now cannot be changed, so removing the new ones undoes everything."""
-        outer, self._first_changeable_id = self._first_changeable_id, len(self._nodes)
-        try:
-            yield
-        finally:
-            self._first_changeable_id = outer
 
     def _check_changeable(self, node: Node) -> None:
         if node.id < self._first_changeable_id:
@@ -481,11 +444,6 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph: {self.num_op_nodes:,} nodes, {len(self.library):,} functions>"
-
-    def _repr_svg_(self) -> str | None:
-        """The picture that a notebook shows. Drawing is a higher layer, so it is imported by name."""
-        svg: str | None = importlib.import_module("graphdef.reports.draw").notebook_svg(self)
-        return svg
 
 
 def check_graph(graph: object) -> None:

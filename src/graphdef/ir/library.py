@@ -23,7 +23,7 @@ class FunctionLibrary:
         self.versions = VersionDef(producer=release.GRAPH_VERSION)
         self._functions: dict[str, Function] = {}
         self._gradients: dict[str, str] = {}
-        self._stored_gradients: Mapping[str, StoredGradient] = {}
+        self._stored_gradients: dict[str, StoredGradient] = {}
         """The custom gradients that a SavedModel holds, by the name that their nodes give."""
         self._read = FunctionDefLibrary()  # never changed, so copies share it
         self._edits = 0
@@ -197,7 +197,7 @@ class FunctionLibrary:
         copy = FunctionLibrary(self.ops)
         copy.versions, copy._read, copy._edits = self.versions, self._read, self.revision
         copy._functions = {name: Function(function.definition, copy) for name, function in self._functions.items()}
-        copy._gradients, copy._stored_gradients = dict(self._gradients), self._stored_gradients
+        copy._gradients, copy._stored_gradients = dict(self._gradients), dict(self._stored_gradients)
         return copy
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -215,7 +215,7 @@ def _definition(function: object) -> FunctionDef:
     return function.definition if isinstance(function, Function) else binary.own(FunctionDef, function)
 
 
-def _unpickle(ops: OpRegistry, data: bytes, revision: int, stored: Mapping[str, StoredGradient]) -> FunctionLibrary:
+def _unpickle(ops: OpRegistry, data: bytes, revision: int, stored: dict[str, StoredGradient]) -> FunctionLibrary:
     library = FunctionLibrary(ops)
     library._edits, library._stored_gradients = revision, stored
     library._adopt(FunctionDefLibrary.FromString(data))

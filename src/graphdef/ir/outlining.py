@@ -8,12 +8,13 @@ from collections.abc import Iterable, Sequence
 from graphdef.errors import InvalidArgumentError, counted, listed, located, quoted
 from graphdef.ir import frames, kinds
 from graphdef.ir.bodies import RESULT_SUFFIX
-from graphdef.ir.effects import Effect, Effects
+from graphdef.ir.effects import Effects
 from graphdef.ir.function import Function
 from graphdef.ir.graph import Graph, check_graph
 from graphdef.ir.names import check_name
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
+from graphdef.ir.traits import Effect
 from graphdef.ir.transplanting import transplant
 from graphdef.ir.traversal import needed_nodes
 from graphdef.proto import FunctionDef

@@ -57,32 +57,7 @@ class Output(Operators):
         """
         self.graph.check_tensor(self)
         self.graph.check_tensor(new)
-        self._move_uses(new, [*keep, *sources_among(self.consumers, new.node, self.node)])
-
-    def _move_uses(self, new: Output, keep: Iterable[Node] = ()) -> None:
-        graph = self.graph
-        graph.check_tensor(self)
-        graph.check_tensor(new)
-        if new is self:
-            return
-        ours, theirs = self.dtype, new.dtype
-        if ours.is_known and theirs.is_known and ours.base is not theirs.base:
-            raise InvalidArgumentError(
-                f"Cannot replace {quoted(self.name)} ({ours}) with {quoted(new.name)} ({theirs})"
-            )
-        kept = {new.node, *keep}
-        edges = [edge for edge in self.uses if edge.dst not in kept]
-        if ours.is_ref and not theirs.is_ref:
-            for edge in edges:
-                if edge.dst.input_dtype(edge.dst_input).is_ref:
-                    raise InvalidArgumentError(
-                        f"Cannot replace {quoted(self.name)} with {quoted(new.name)}: {edge.dst} needs a variable"
-                    )
-        for edge in edges:
-            graph.remove_edge(edge)
-            graph.add_edge(new.node, new.index, edge.dst, edge.dst_input)
-        for listener in graph._listeners:
-            listener.replaced(self, new)
+        move_uses(self, new, [*keep, *sources_among(self.consumers, new.node, self.node)])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self.node).output, (self.node, self.index)
@@ -92,3 +67,33 @@ class Output(Operators):
 
     def __repr__(self) -> str:
         return f"<Output {self} {self.dtype}>"
+
+
+def move_uses(old: Output, new: Output, keep: Iterable[Node] = ()) -> None:
+    """As `replace_uses`, for a caller who knows that `new` comes from no reader of `old`, bar its own node."""
+    graph = old.graph
+    graph.check_tensor(old)
+    graph.check_tensor(new)
+    if new is old:
+        return
+    ours, theirs = old.dtype, new.dtype
+    if ours.is_known and theirs.is_known and ours.base is not theirs.base:
+        raise InvalidArgumentError(f"Cannot replace {quoted(old.name)} ({ours}) with {quoted(new.name)} ({theirs})")
+    kept = {new.node, *keep}
+    edges = [edge for edge in old.uses if edge.dst not in kept]
+    if ours.is_ref and not theirs.is_ref:
+        for edge in edges:
+            if edge.dst.input_dtype(edge.dst_input).is_ref:
+                raise InvalidArgumentError(
+                    f"Cannot replace {quoted(old.name)} with {quoted(new.name)}: {edge.dst} needs a variable"
+                )
+    for edge in edges:
+        graph.remove_edge(edge)
+        graph.add_edge(new.node, new.index, edge.dst, edge.dst_input)
+    for listener in graph._listeners:
+        listener.replaced(old, new)
+
+
+def forget_outputs(node: Node) -> None:
+    """Of a node that was removed. Its memory is then freed at once, not when the collector finds the cycle."""
+    node._outputs = None

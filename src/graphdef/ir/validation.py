@@ -10,6 +10,7 @@ from graphdef import limits
 from graphdef.errors import LimitError, counted, listed, printable, quoted
 from graphdef.ir import attr_checks, colocation, frames, kinds, traversal, writing
 from graphdef.ir.devices import is_valid_device
+from graphdef.ir.frames import may_have_control_flow
 from graphdef.ir.names import CONTROL_SLOT, NAME_RULE, format_input, is_valid_name
 from graphdef.ir.problems import Problem, Severity, refuse_errors
 from graphdef.ir.reading import paused_collector
@@ -66,7 +67,7 @@ def refuse_broken(graph: Graph, nodes: Iterable[Node], *, given: Container[Edge]
     """
     problems = node_problems(graph, nodes := list(nodes), given=given)
     refuse_errors(problem for problem in problems if problem.code not in ("unknown-op", "colocation"))
-    if graph._may_have_control_flow():
+    if may_have_control_flow(graph):
         frames.check_nesting(frames.map_frames(traversal.sort_and_find_cycles(graph, nodes)[0]))
 
 

@@ -1,1 +1,1 @@
-"""A model: graphs with their signatures, weights and assets, and the files that hold them."""
+"""A model: graphs with their signatures, weights and assets."""

@@ -103,7 +103,7 @@ def _is_only_read_by(node: Node, decoders: set[Node]) -> bool:
 
 
 def _value(node: Node) -> Array:
-    from graphdef.rules import calling
+    from graphdef.rules import kernel_calls
     from graphdef.rules.tables import KERNELS
 
     if node.op == "Const":
@@ -113,8 +113,8 @@ def _value(node: Node) -> Array:
     assert kernel is not None
     inputs = list(map(_value, _sources(node)))
     try:
-        array: Array = calling.bind_kernel(kernel, node, lambda node: None)(inputs)[0]
+        array: Array = kernel_calls.bind_kernel(kernel, node, lambda node: None)(inputs)[0]
     except Exception as error:
-        raise calling.failure(node, inputs, error) from None
+        raise kernel_calls.failure(node, inputs, error) from None
     array.flags.writeable = False
     return array

@@ -9,10 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 from graphdef.errors import FormatError, GraphWarning
-from graphdef.ir import kinds
-from graphdef.ir.custom_gradients import StoredGradient
+from graphdef.ir import kinds, protos
+from graphdef.ir.custom_gradients import StoredGradient, registered_gradients, stored_gradients
 from graphdef.ir.graph import Graph
 from graphdef.ir.library import FunctionLibrary
+from graphdef.ir.listeners import Listener
 from graphdef.ir.names import parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
@@ -31,7 +32,7 @@ LOCAL_VARIABLES = "local_variables"
 TABLE_INIT_NODE = "init_all_tables"
 
 
-class MetaGraph:
+class MetaGraph(Listener):
     """It listens to its graph, so its references follow renames, replacements and removals."""
 
     def __init__(self, graph: Graph, proto: MetaGraphDef | None = None) -> None:
@@ -42,7 +43,7 @@ class MetaGraph:
         self._was_edited = False
         self._captures: dict[int, int] = {}
         self.history = History()
-        graph._listeners.append(self)
+        self.listen_to(graph)
 
     @classmethod
     def adopt(cls, proto: MetaGraphDef, ops: OpRegistry | None = None) -> MetaGraph:
@@ -55,13 +56,13 @@ class MetaGraph:
                 if op.name not in functions and op.name not in ops:
                     ops.register_proto(op)
         has_graph = proto.HasField("graph_def")
-        graph = Graph._adopt(proto.graph_def if has_graph else MetaGraphDef().graph_def, ops)
+        graph = protos.adopt(proto.graph_def if has_graph else MetaGraphDef().graph_def, ops)
         proto.ClearField("graph_def")
         if has_graph:
             proto.graph_def.SetInParent()
         meta = cls(graph, proto)
         meta._find_captures()
-        graph.library._stored_gradients = _stored_gradients(graph.library, proto.object_graph_def)
+        stored_gradients(graph.library).update(_gradients_in(graph.library, proto.object_graph_def))
         meta.history = meta.history.from_here(graph, proto)
         return meta
 
@@ -121,7 +122,7 @@ class MetaGraph:
     def write_into(self, proto: MetaGraphDef) -> None:
         proto.CopyFrom(self.proto)
         if self.proto.HasField("graph_def") or self.graph.num_op_nodes:
-            self.graph._write_into(proto.graph_def)
+            protos.write_into(self.graph, proto.graph_def)
         if self.is_edited or not self.proto.HasField("meta_info_def"):
             self._list_custom_ops(proto)
         if self.is_edited:
@@ -223,10 +224,10 @@ class MetaGraph:
                 warnings.warn(f"Removing {node} also removed {entry.label}", GraphWarning, stacklevel=3)
 
 
-def _stored_gradients(library: FunctionLibrary, objects: SavedObjectGraph) -> dict[str, StoredGradient]:
+def _gradients_in(library: FunctionLibrary, objects: SavedObjectGraph) -> dict[str, StoredGradient]:
     """The object graph says what each has captured, and for which inputs it gives a gradient."""
     functions, found = objects.concrete_functions, {}
-    entries = [entry for entry in library._read.registered_gradients if entry.gradient_func in functions]
+    entries = [entry for entry in registered_gradients(library) if entry.gradient_func in functions]
     places: dict[int, dict[str, str | int]] = {}
     for name, concrete in functions.items() if entries else ():
         for position, id in enumerate(concrete.bound_inputs, -len(concrete.bound_inputs)):

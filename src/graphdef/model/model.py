@@ -3,44 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 from graphdef import files
-from graphdef.errors import InvalidArgumentError, NotFoundError, listed, quoted
+from graphdef.errors import InvalidArgumentError, NotFoundError, listed, option, quoted
 from graphdef.ir.function import called_by
 from graphdef.ir.graph import Graph, check_graph
 from graphdef.model.constant_weights import ConstantWeights
 from graphdef.model.history import History
 from graphdef.model.meta_graph import SERVE, MetaGraph
-from graphdef.model.side_files import ASSETS, EXTRA_ASSETS, SideFiles, asset_place
+from graphdef.model.origin import Holds, Origin
+from graphdef.model.side_files import ASSETS, EXTRA_ASSETS, asset_place
 from graphdef.model.signatures import Signatures
-from graphdef.model.warmup import Interface
 from graphdef.model.weights import VariableWeights, Weights
-
-Format = Literal["graphdef", "metagraph", "saved_model", "checkpoint"]
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where a model came from, and what else was there."""
-
-    format: Format = "graphdef"
-    path: Path | None = None
-    data: bytes | None = field(default=None, repr=False)
-    """The file as it was read, if it was binary."""
-    is_text: bool = False
-    envelope: bytes = b""
-    """A SavedModel message without its MetaGraphs."""
-    folder: Path | None = None
-    """A SavedModel's folder."""
-    owns_folder: bool = False
-    """Whether what else is in `folder` goes with the model."""
-    assets_folder: Path | None = None
-    side_files: SideFiles = field(default_factory=SideFiles)
-    warmed_up: Interface | None = None
-    """The signatures for which its warm-up requests were written."""
 
 
 class Model:
@@ -53,6 +29,7 @@ class Model:
         """The values of the variables, if the model has a checkpoint."""
         self._origin = Origin()
         self._tags: set[str] | None = None
+        self._stands_for: dict[str, str] = {}  # for each tensor of an optimised model, its name in the original
 
     @classmethod
     def _of(
@@ -60,12 +37,13 @@ class Model:
     ) -> Model:
         model = cls.__new__(cls)
         model.meta_graphs, model.variables, model._origin, model._tags = metas, variables, origin, tag_set(tags)
+        model._stands_for = {}
         if tags is not None:
             with_tags(metas, model._tags)  # wrong tags are refused at once
         return model
 
     @property
-    def format(self) -> Format:
+    def format(self) -> str:
         return self._origin.format
 
     @property
@@ -121,14 +99,14 @@ class Model:
         variables = None if self.variables is None else self.variables.copy()
         return Model._of(metas, variables, self._origin, self._tags if len(metas) > 1 else None)
 
-    def save(self, path: files.StrPath, *, overwrite: bool = True, text: bool | None = None) -> None:
-        """Write the model atomically. The name picks the format: `.pb`, `.pbtxt`, `.meta`, `.onnx`, `.npz` or a folder.
+    def save(self, path: files.StrPath, *, overwrite: bool = True, text: bool | None = None, **options: Any) -> None:
+        """Write the model, whole or not at all. The name picks the format, and `options` go to its writer.
 
-        `text` picks the encoding of a `.meta` file or a SavedModel.
+        `text` picks the encoding of a `.meta` file or a SavedModel. For an `.onnx` file, `to_onnx` lists the options.
         """
-        from graphdef.model.saving import save
+        from graphdef.formats import registry
 
-        save(self, path, overwrite, text)
+        registry.write(self, path, overwrite, {"text": text, **options})
 
     def __repr__(self) -> str:
         nodes = sum(meta.graph.num_op_nodes for meta in self.meta_graphs)
@@ -147,7 +125,9 @@ def with_tags(metas: list[MetaGraph], tags: set[str] | None) -> MetaGraph:
         if set(meta.tags) == wanted:
             return meta
     available = listed(",".join(meta.tags) for meta in metas)
-    raise NotFoundError(f"There is no tag set {quoted(','.join(sorted(wanted)))}; choose with --tags: {available}")
+    raise NotFoundError(
+        f"There is no tag set {quoted(','.join(sorted(wanted)))}; choose with {option('tags')}: {available}"
+    )
 
 
 def as_model(source: Model | Graph) -> Model:
@@ -157,15 +137,19 @@ def as_model(source: Model | Graph) -> Model:
     if not isinstance(source, Graph):
         raise InvalidArgumentError(f"Expected a Model or a Graph, not a {type(source).__name__}; load() opens a file")
     model = Model(source)
-    source._listeners.remove(model.meta)
+    model.meta.stop_listening_to(source)
     return model
 
 
 def derived(model: Model, graph: Graph) -> Model:
     """A new model of a graph that was made from this one's. It has the assets, and nothing else."""
-    graph._listeners.clear()
     old, meta = model._origin, MetaGraph(graph)
     meta.history = History(model.meta.history.renames)
     side_files = old.side_files.under(ASSETS, EXTRA_ASSETS)
     origin = Origin(folder=old.folder, assets_folder=old.assets_folder, side_files=side_files, warmed_up=old.warmed_up)
     return Model._of([meta], None, origin, None)
+
+
+def holds(model: Model, what: Holds) -> bool:
+    """Whether the files that it came from do."""
+    return what in model._origin.holds

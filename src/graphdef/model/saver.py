@@ -8,9 +8,10 @@ from graphdef import dtypes
 from graphdef.errors import UnsupportedError
 from graphdef.ir import kinds
 from graphdef.ir.node import Node
-from graphdef.ir.output import Output
+from graphdef.ir.output import Output, move_uses
 from graphdef.model.meta_graph import LOCAL_VARIABLES, MetaGraph
-from graphdef.model.model import Model
+from graphdef.model.model import Model, holds
+from graphdef.model.origin import Holds
 from graphdef.model.variables import Bindings, require_values
 from graphdef.model.weights import Source
 from graphdef.proto import SaverDef, VariableDef, binary
@@ -18,7 +19,7 @@ from graphdef.proto import SaverDef, VariableDef, binary
 
 def loadable(model: Model) -> Model:
     """The model, or a copy that has the saver and the init op which only a SavedModel must have."""
-    if model.format == "saved_model" or len(model.meta_graphs) > 1:
+    if holds(model, Holds.STATE) or len(model.meta_graphs) > 1:
         return model
     meta = model.meta
     require_values(meta, model.variables)
@@ -60,7 +61,7 @@ def _hand_over_path(meta: MetaGraph, path: Output) -> Node:
     shared = (initialising & set(_served_nodes(meta))).intersection(graph.descendants(path)) - {path.node}
     if shared:
         raise UnsupportedError(f"{min(shared, key=str)} uses the path of an asset both on loading and in a signature")
-    path._move_uses(read.output(), keep=[assign, *initialising])
+    move_uses(path, read.output(), keep=[assign, *initialising])
     listing = VariableDef(
         variable_name=variable.output().name,
         initializer_name=assign.name,

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from graphdef.errors import InvalidArgumentError, listed
+from graphdef.errors import InvalidArgumentError, listed, option
 from graphdef.ir import kinds
 from graphdef.ir.names import parse_input
 from graphdef.ir.node import Node
@@ -20,6 +21,14 @@ from graphdef.shapes import Shape
 
 TensorSpec = str | Output | Iterable[str | Output] | Mapping[str, str | Output] | None
 """A tensor, several, or a mapping from keys to tensors. A name is its own key, unless it is written `key=name`."""
+
+
+class Choice(NamedTuple):
+    """A computation, as a user names it."""
+
+    signature: str | None = None
+    inputs: TensorSpec = None
+    outputs: TensorSpec = None
 
 
 def default_signature(meta: MetaGraph) -> str | None:
@@ -101,15 +110,15 @@ def select(
     elif name is not None:
         chosen_outputs = dict(base.outputs)
     elif meta.signatures:
-        raise InvalidArgumentError(f"Choose a signature with --signature: {listed(meta.signatures)}")
+        raise InvalidArgumentError(f"Choose a signature with {option('signature')}: {listed(meta.signatures)}")
     elif has_only_methods(meta):
-        raise InvalidArgumentError("The model has no signature; name its outputs with --outputs")
+        raise InvalidArgumentError(f"The model has no signature; name its outputs with {option('outputs')}")
     else:
         chosen_outputs = {tensor.name: tensor for tensor in guess_roles(graph).outputs}
         if meta.tags and all(is_stored_value(tensor.node) for tensor in chosen_outputs.values()):
             chosen_outputs = {}
     if not chosen_outputs:
-        raise InvalidArgumentError("Cannot tell which tensors are the outputs; name them with --outputs")
+        raise InvalidArgumentError(f"Cannot tell which tensors are the outputs; name them with {option('outputs')}")
 
     chosen_inputs = resolve(named_inputs, base.inputs)
     if not named_inputs and not named_outputs:

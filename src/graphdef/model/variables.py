@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from graphdef.errors import GraphError, InvalidArgumentError, NotFoundError, listed, quoted
+from graphdef.errors import GraphError, InvalidArgumentError, NotFoundError, listed, option, quoted
 from graphdef.ir import kinds
 from graphdef.ir.function import callee, is_call
 from graphdef.ir.names import parse_input
@@ -137,7 +137,7 @@ def require_values(meta: MetaGraph, weights: VariableWeights | None) -> None:
     initialised = resources_of(graph.ancestors(meta.init_ops)) - Bindings(meta, None).restored.variables.keys()
     if names := [name for identity, name in lacking.items() if identity not in initialised]:
         raise NotFoundError(
-            f"The variables {listed(names, 3)} need values, and no checkpoint was found; give --checkpoint"
+            f"The variables {listed(names, 3)} need values, and no checkpoint was found; give {option('checkpoint')}"
         )
 
 

@@ -1,1 +1,1 @@
-"""Passes: each takes a model and returns a new one."""
+"""Passes: each changes a graph in place."""

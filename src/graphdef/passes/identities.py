@@ -12,9 +12,9 @@ from graphdef.ir.custom_gradients import alters_gradient
 from graphdef.ir.edge import Edge
 from graphdef.ir.editing import bypass_obstacle
 from graphdef.ir.node import Node
-from graphdef.ir.output import Output
+from graphdef.ir.output import Output, move_uses
 from graphdef.ir.traversal import is_back_edge
-from graphdef.passes.training import idle_dropout
+from graphdef.passes.strip_training import idle_dropout
 from graphdef.rewrite.driver import run_rules
 from graphdef.rewrite.patch import Patch
 from graphdef.rewrite.patterns import op, rule
@@ -76,7 +76,7 @@ def _bypass_if_cheap(space: Workspace, node: Node) -> None:
         whole = space.conditions.of(node)
         for old, new in zip(node.outputs, node.inputs):
             if space.conditions.of(new.node, new.index).implies(whole):
-                old._move_uses(new)
+                move_uses(old, new)
         space.remove_unused([node])
         return
     waits, followers = len(node.control_inputs), sum(edge.dst.is_op for edge in node.out_edges)

@@ -7,20 +7,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from graphdef.errors import GraphWarning, InvalidArgumentError, did_you_mean, listed, quoted
-from graphdef.ir.effects import Effect
 from graphdef.ir.graph import Graph
-from graphdef.passes import algebra, compression, dilation, folding, layout, weight_folding
-from graphdef.passes.branches import remove_dead_branches
+from graphdef.ir.traits import OVERWRITES_ITS_INPUT, Effect
+from graphdef.passes import algebra, channels_last, constant_folding, dilation, weight_compression, weight_folding
+from graphdef.passes.common_subexpressions import merge_duplicates
 from graphdef.passes.cutting import prune
-from graphdef.passes.duplicates import merge_duplicates
+from graphdef.passes.dead_branches import remove_dead_branches
 from graphdef.passes.identities import remove_identities
-from graphdef.passes.training import strip_training
+from graphdef.passes.strip_training import strip_training
 from graphdef.rewrite.driver import run_rules
 from graphdef.rewrite.patterns import Rule
 from graphdef.rewrite.workspace import Workspace
 
 _MAX_ROUNDS = 8
-_IN_PLACE = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate"})
 
 
 @dataclass(frozen=True)
@@ -48,10 +47,14 @@ PASSES = {
     for each in (
         Pass("strip-training", "remove dropout, asserts and debug ops", strip_training, is_default=False),
         Pass("identities", "remove identities, no-ops and redundant control edges", remove_identities),
-        Pass("fold-constants", "fold constants and shapes, unless the result is far larger", folding.fold_constants),
+        Pass(
+            "fold-constants",
+            "fold constants and shapes, unless the result is far larger",
+            constant_folding.fold_constants,
+        ),
         Pass("dead-branches", "remove branches of Switch, If and Case that are never taken", remove_dead_branches),
         Pass("merge-duplicates", "merge equal nodes and constants", merge_duplicates),
-        Pass("nhwc", "turn NCHW ops into NHWC", _of_rules(layout.RULES), is_default=False),
+        Pass("nhwc", "turn NCHW ops into NHWC", _of_rules(channels_last.RULES), is_default=False),
         Pass(
             "algebra",
             "shorten reshape, transpose and cast chains; drop neutral elements",
@@ -71,7 +74,7 @@ PASSES = {
 
 COMPRESSIONS = {
     kind: Pass(f"weights-{kind}", f"store weights as {kind}", _of_rules(rules), is_default=False)
-    for kind, rules in compression.RULES.items()
+    for kind, rules in weight_compression.RULES.items()
 }
 
 
@@ -86,7 +89,7 @@ def choose(passes: Iterable[str] | None, skip: Iterable[str], also: Iterable[str
 
 def safe_for(top: Workspace, passes: Sequence[Pass]) -> list[Pass]:
     """Rewrites take tensors for values. An op that overwrites its input makes every copy and every order matter."""
-    in_place = [node for graph in (top.graph, *top.bodies()) for node in graph.select(op=_IN_PLACE)]
+    in_place = [node for graph in (top.graph, *top.bodies()) for node in graph.select(op=OVERWRITES_ITS_INPUT)]
     unsafe = [each.name for each in passes if in_place and each.is_default and each.name != "prune"]
     if unsafe:
         warnings.warn(f"{in_place[0]} overwrites its input, so {listed(unsafe, 20)} did not run", GraphWarning, 4)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphdef.ir.data_format import data_format_of, has_channels_first
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.rewrite.patch import Patch
@@ -44,7 +45,7 @@ class _Channels(NamedTuple):
     def of_operand(self, node: Node, operand: Array) -> Array | None:
         """One value for each channel, if that is how `node` applies its constant operand."""
         if node.op == "BiasAdd" or node.op in _FUSED or node.op == "BatchNormWithGlobalNormalization":
-            is_first = str(node.attrs.get("data_format", "NHWC")).startswith("NC") and self.rank != 2
+            is_first = has_channels_first(node) and self.rank != 2
             fits = is_first == self.is_first and operand.shape == (self.size,)
         elif operand.ndim > (self.rank or 1) or operand.size not in (1, self.size):
             fits = False
@@ -65,7 +66,7 @@ def _weight_axes(layer: Node, weights: Array) -> tuple[int, ...] | None:
 
 
 def _channels(patch: Patch, layer: Node, step: Node | None, count: int) -> _Channels | None:
-    is_first = str(layer.attrs.get("data_format", "")).startswith("NC")
+    is_first = has_channels_first(layer)
     made = patch.shape(layer.output())
     if made.rank and made[1 if is_first else -1] not in (None, count):
         return None  # in a grouped transposed convolution, one slice of the weights serves several channels
@@ -118,7 +119,7 @@ def _fold(
         result = patch.like(step, result, *step.inputs[1:]) if step else result
     if shift is None and adder is None:
         return result
-    return patch.add("BiasAdd", result, patch.constant(new_bias), data_format="NCHW" if channels.is_first else "NHWC")
+    return patch.add("BiasAdd", result, patch.constant(new_bias), data_format=data_format_of(4, channels.is_first))
 
 
 @rule(op(("Mul", "RealDiv"), _BIASED, const("c")))

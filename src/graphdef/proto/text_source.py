@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
 
 from graphdef.errors import FormatError
@@ -11,38 +11,15 @@ from graphdef.proto.messages import GraphDef
 
 GAP = rb"\s*+(?:#[^\r\n]*+\s*+)*+"  # whitespace and comments
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",  # before UTF-16's, which it starts with
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
 
-
-def to_utf8(text: str | bytes, errors: str = "strict") -> bytes:
-    """Without a byte order mark. Bytes that are not UTF-16 or UTF-32 pass unchecked, as comments may hold anything."""
-    if isinstance(text, str):
-        try:
-            text = text.encode(errors="surrogateescape")
-        except UnicodeEncodeError as error:
-            before = to_utf8(error.object[: error.start])
-            raise error_at(before, len(before), "The text holds half of a surrogate pair") from None
-    elif encoding := _wide_encoding(text):
-        try:
-            text = text.decode(encoding, errors).encode()
-        except UnicodeDecodeError as error:
-            before = to_utf8(error.object[: error.start].decode(encoding))
-            raise error_at(before, len(before), f"The text is not valid {encoding.upper()}") from None
-    return text.removeprefix(codecs.BOM_UTF8)
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    if len(data) >= 2 and data[:2].count(0) == 1:  # the first character is always ASCII
-        return "utf-16-le" if data[0] else "utf-16-be"
-    return None
+def to_utf8(text: str | bytes, errors: str = "surrogateescape") -> bytes:
+    """From UTF-8, UTF-16 or UTF-32. Other bytes pass through, as comments may hold anything."""
+    try:
+        decoded = text if isinstance(text, str) else text.decode(json.detect_encoding(text), errors)
+        return decoded.removeprefix("\ufeff").encode(errors="surrogateescape")
+    except (UnicodeDecodeError, UnicodeEncodeError) as error:
+        before = to_utf8(error.object[: error.start], "replace")
+        raise error_at(before, len(before), f"The text is not valid {error.encoding.upper()}") from None
 
 
 def error_at(text: bytes, position: int, cause: object) -> FormatError:

@@ -16,7 +16,8 @@ from graphdef.ir.placeholders import declared_shape
 from graphdef.ir.problems import Problem
 from graphdef.ir.resources import ResourceId, resource_id, resources_of
 from graphdef.model.meta_graph import MetaGraph
-from graphdef.model.model import Model, as_model
+from graphdef.model.model import Model, as_model, holds
+from graphdef.model.origin import Holds
 from graphdef.model.side_files import asset_place
 from graphdef.model.signatures import Tensors
 from graphdef.model.variables import Bindings
@@ -111,7 +112,7 @@ def _table_problems(model: Model, meta: MetaGraph) -> Iterator[Problem]:
         return
     try:
         by_default = _filled_by(graph.ancestors(meta.init_ops))
-        if model.format == "saved_model":
+        if holds(model, Holds.STATE):
             in_use = set(_served_nodes(meta))
             filled = _filled_by(list(in_use)) | (by_default if meta.has_declared_init_op else set())
         else:  # whoever loads it may run any initialiser
@@ -141,7 +142,7 @@ def _filled_by(nodes: list[Node]) -> set[ResourceId]:
 
 def _variable_problems(model: Model, meta: MetaGraph) -> Iterator[Problem]:
     """The variables that a signature reads must get their values from somewhere."""
-    if model.format != "saved_model" and model.variables is None:
+    if not holds(model, Holds.STATE) and model.variables is None:
         return
     graph, weights, bindings = meta.graph, model.variables, Bindings(meta, model.variables)
     read = _served_nodes(meta)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from graphdef import limits
-from graphdef.errors import printable
+from graphdef.errors import option, printable
 from graphdef.inference.engine import Facts, Inferrer
 from graphdef.ir import kinds
 from graphdef.ir.function import Function, callee, functions_of, is_call
@@ -22,7 +22,7 @@ from graphdef.model.model import Model
 from graphdef.model.selection import TensorSpec, select, shapes_by_input
 from graphdef.model.signatures import known_shape
 from graphdef.reports.flops import flops_of
-from graphdef.reports.layout import table, wrapped
+from graphdef.reports.text import table, wrapped
 from graphdef.rules.facts import Fact
 from graphdef.session.computation import opened_up
 from graphdef.shapes import Shape
@@ -54,7 +54,7 @@ def costs(
         shape = shapes.get(tensor, known_shape(tensor))
         if shape.dims and shape.dims[0] is None:
             shapes[tensor] = Shape([1, *shape.dims[1:]])
-            counting.notes[f"{key} is taken to be {shapes[tensor]}; --input-shape sets another shape"] = None
+            counting.notes[f"{key} is taken to be {shapes[tensor]}; {option('input_shapes')} sets another shape"] = None
     given = {tensor: Fact(shape, dtype=tensor.dtype.base) for tensor, shape in shapes.items()}
     needed = needed_nodes(graph, ends.outputs.values(), ends.inputs.values())
     facts = inferrer.infer(graph, given, graph.ancestors(ends.outputs.values()))

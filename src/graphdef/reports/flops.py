@@ -3,32 +3,14 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable
 
 from graphdef.ir import kinds
 from graphdef.ir.node import Node
+from graphdef.ir.traits import FLOPS_PER_RESULT, MOVES_DATA
 from graphdef.shapes import Shape
 
 NO_FORMULA, UNKNOWN_SHAPE = "no formula", "unknown shape"
-
-_MOVES_DATA = re.compile(
-    r"Const|Placeholder\w*|(Ref)?IdentityN?|Snapshot|StopGradient|PreventGradient|EnsureShape|NoOp|Assert|Print(V2)?"
-    r"|CheckNumerics|ReadVariableOp|Assign(VariableOp)?|Reshape|Squeeze|ExpandDims|Transpose|ShapeN?|Size|Rank|Cast"
-    r"|Bitcast|Concat(V2)?|Pack|Unpack|SplitV?|(Strided)?Slice|(Resource)?Gather(V2|Nd)?|(Mirror)?Pad(V2)?|Tile|Fill"
-    r"|(Zeros|Ones)Like|BroadcastTo|Reverse(V2|Sequence)?|Select(V2)?|OneHot|(SpaceTo(Batch|Depth)|(Batch|Depth)ToSpace)(ND)?"
-    r"|ResizeNearestNeighbor|MatrixBandPart|(Empty)?TensorList\w*|TensorArray\w*|Parse\w*Example\w*|_Arg|_Retval"
-)
-_ONE_EACH = """Abs Acos Acosh Add AddV2 Asin Asinh AssignAdd AssignSub Atan Atan2 Atanh BiasAdd BiasAddV1 Ceil Cos Cosh
-    Cumprod Cumsum Div DivNoNan Elu Equal Erf Erfc Exp Expm1 Floor FloorDiv FloorMod Greater GreaterEqual Inv LeakyRelu
-    Less LessEqual Log Log1p Maximum Minimum Mod Mul MulNoNan Neg NotEqual Pow RealDiv Reciprocal Relu Relu6 Rint Round
-    Rsqrt Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square Sub Tan Tanh"""
-_PER_RESULT = dict.fromkeys(_ONE_EACH.split(), 1) | {
-    "SquaredDifference": 2,
-    "ClipByValue": 2,
-    "Softmax": 5,
-    "LogSoftmax": 5,
-}
 
 
 class _UnknownShapeError(Exception):
@@ -37,7 +19,7 @@ class _UnknownShapeError(Exception):
 
 def flops_of(node: Node, inputs: list[Shape], outputs: list[Shape]) -> int | str:
     """The count, or why there is none."""
-    if node.op in kinds.CONTROL_FLOW or node.op in kinds.VARIABLE or _MOVES_DATA.fullmatch(node.op):
+    if node.op in kinds.CONTROL_FLOW or node.op in kinds.VARIABLE or MOVES_DATA.fullmatch(node.op):
         return 0
     types = [tensor.dtype.base for tensor in (*node.inputs, *node.outputs)]
     if node.schema is None or node.schema.has_function_attrs or any(t.is_complex or t.is_quantized for t in types):
@@ -45,8 +27,8 @@ def flops_of(node: Node, inputs: list[Shape], outputs: list[Shape]) -> int | str
     if not any(dtype.is_floating for dtype in types):
         return 0
     try:
-        if node.op in _PER_RESULT:
-            return _PER_RESULT[node.op] * _size(outputs[0])
+        if node.op in FLOPS_PER_RESULT:
+            return FLOPS_PER_RESULT[node.op] * _size(outputs[0])
         return _FORMULAS[node.op](node, inputs, outputs[0]) if node.op in _FORMULAS else NO_FORMULA
     except (_UnknownShapeError, IndexError):
         return UNKNOWN_SHAPE

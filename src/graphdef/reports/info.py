@@ -22,7 +22,7 @@ from graphdef.model.selection import TensorSpec
 from graphdef.model.signatures import Tensors, known_shape
 from graphdef.model.trackables import OBJECT_GRAPH_KEY
 from graphdef.model.weights import VariableWeights, WeightSpec
-from graphdef.reports.layout import size_text, table, wrapped
+from graphdef.reports.text import size_text, table, wrapped
 from graphdef.schema.registry import is_builtin
 from graphdef.shapes import UNKNOWN, Shape
 

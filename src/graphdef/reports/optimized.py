@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
+from graphdef.comparison.verification import Verdict
 from graphdef.errors import counted, printable
-from graphdef.passes.metering import OptimizeReport
-from graphdef.passes.verification import Verdict
-from graphdef.reports.layout import size_text, table
+from graphdef.reports.text import size_text, table
+from graphdef.transforms.optimize_report import OptimizeReport
 
 
 def describe_verdict(verdict: Verdict) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from graphdef import dtypes
 from graphdef.errors import printable
 from graphdef.ir.node import Node
-from graphdef.reports.layout import table
+from graphdef.reports.text import table
 from graphdef.schema.attributes import describe
 from graphdef.shapes import Shape
 

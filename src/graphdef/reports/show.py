@@ -7,12 +7,13 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from graphdef.errors import GraphError, GraphWarning, NotFoundError, listed, located, printable, quoted
+from graphdef.errors import GraphError, GraphWarning, NotFoundError, listed, located, option, printable, quoted
+from graphdef.formats.tensorflow.saved_model import DEBUG_INFO
 from graphdef.ir.names import parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.printing import format_node
+from graphdef.ir.protos import debug_info, stored_def
 from graphdef.model.model import Model
-from graphdef.model.saved_model import DEBUG_INFO
 from graphdef.proto import GraphDebugInfo, binary
 
 _MAX_NEIGHBOURS = 50
@@ -25,7 +26,7 @@ def show(model: Model, node: str | None = None, function: str | None = None, sig
     A `signature` is shown alone, with its calls opened, under the names that `inputs` and `outputs` take.
     """
     if signature is not None:
-        from graphdef.passes.isolating import inlined
+        from graphdef.transforms.isolated_computation import inlined
 
         model = inlined(model, signature, None, None).to_model()
     if node is None:
@@ -50,13 +51,13 @@ def _find(model: Model, text: str, function: str | None) -> Node:
             return graph[name]
     if name not in graph:
         if name in library:
-            raise NotFoundError(f"{quoted(name)} is a function, not a node; give it with --function")
+            raise NotFoundError(f"{quoted(name)} is a function, not a node; give it with {option('function')}")
         holders = [other.name for other in library if any(proto.name == name for proto in other.node_protos)]
         if len(holders) == 1:
             return library[holders[0]].body[name]
         if holders:
             raise NotFoundError(
-                f"Several functions have a node {quoted(name)}; choose with --function: {listed(holders)}"
+                f"Several functions have a node {quoted(name)}; choose with {option('function')}: {listed(holders)}"
             )
     return graph[name]
 
@@ -72,7 +73,7 @@ def _neighbours(title: str, nodes: list[Node]) -> Iterator[str]:
 def _source_lines(model: Model, node: Node) -> Iterator[str]:
     """What the model has recorded. The source files are never opened: their paths come from the model."""
     function = node.graph.function.name if node.graph.function else ""
-    origin = node._proto.experimental_debug_info
+    origin = stored_def(node).experimental_debug_info
     functions = list(origin.original_func_names) or [function] * len(origin.original_node_names)
     places = [(node.name, function), *zip(origin.original_node_names, functions)]
     keys = [key for name, owner in places for key in ([f"{name}@{owner}"] if owner else [f"{name}@", name])]
@@ -89,7 +90,7 @@ def _source_lines(model: Model, node: Node) -> Iterator[str]:
 
 
 def _debug_infos(model: Model) -> Iterator[Any]:
-    yield model.graph._shell.debug_info
+    yield debug_info(model.graph)
     try:
         if file := model._origin.side_files.find(DEBUG_INFO):
             yield binary.decode(GraphDebugInfo, file.read())

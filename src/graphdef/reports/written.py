@@ -6,16 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from graphdef.errors import counted, printable
-from graphdef.model import frozen_assets
+from graphdef.formats import registry
+from graphdef.formats.tensorflow import frozen_assets
 from graphdef.model.model import Model
-from graphdef.model.saving import format_of
-from graphdef.reports.layout import table
+from graphdef.model.origin import Holds
+from graphdef.reports.text import table
 
 
 def describe_written(model: Model, path: str) -> dict[str, Any]:
     (signature,) = model.signatures.values()
     report: dict[str, Any] = {"path": path, "nodes": model.graph.num_op_nodes, **signature.names()}
-    if format_of(path) == "graphdef":  # any other format says these things itself
+    if (
+        Holds.GRAPH in (held := registry.for_name(path).holds) and Holds.ASSETS not in held
+    ):  # others say this themselves
         if init_ops := model.meta.init_ops:
             report["init_op"] = init_ops[0].name
         if assets := model.meta.assets:

@@ -5,22 +5,6 @@ def double_negation(patch, x):
     return x
 """
 
-from __future__ import annotations
+import lazy_loader
 
-import importlib
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from graphdef.rewrite.driver import apply_rules
-    from graphdef.rewrite.patch import Patch
-    from graphdef.rewrite.patterns import Pattern, Rule, const, one_of, op, rule
-
-__all__ = ["Patch", "Pattern", "Rule", "apply_rules", "const", "one_of", "op", "rule"]
-
-
-def __getattr__(name: str) -> Any:
-    """Imported on first use: inlining lives here too, and does not need NumPy."""
-    if name not in __all__:
-        raise AttributeError(f"module 'graphdef.rewrite' has no attribute {name!r}")
-    module = {"apply_rules": "driver", "Patch": "patch"}.get(name, "patterns")
-    return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

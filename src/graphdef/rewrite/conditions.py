@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from graphdef.ir import kinds
 from graphdef.ir.edge import Edge
-from graphdef.ir.effects import Effect, Effects
+from graphdef.ir.effects import Effects
+from graphdef.ir.frames import may_have_control_flow
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import CONTROL_SLOT
 from graphdef.ir.node import Node
+from graphdef.ir.traits import Effect
 from graphdef.ir.traversal import is_back_edge
 
 Frame = tuple[str, ...]
@@ -48,14 +50,14 @@ class Conditions:
         present = effects.of_all(nodes)
         # A function's reads may race with its caller's writes, but no edge inside it could order those.
         self._ordered = Effect.MUST_RUN | Effect.READS if Effect.WRITES in present else Effect.MUST_RUN
-        self.is_trivial = not (present & self._ordered or graph._may_have_control_flow())
+        self.is_trivial = not (present & self._ordered or may_have_control_flow(graph))
         for node in () if self.is_trivial else nodes:
             self.note(node)
 
     def of(self, node: Node, slot: int = CONTROL_SLOT) -> Condition:
         """Of one output, or of a control edge from the node."""
         condition = self._of_node.get(node, ALWAYS)
-        if slot != CONTROL_SLOT and node._op in kinds.SWITCH:
+        if slot != CONTROL_SLOT and node.op in kinds.SWITCH:
             predicate = node.input_edge(1)
             while predicate.src.op == "Identity":
                 predicate = predicate.src.input_edge(0)

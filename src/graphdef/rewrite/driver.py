@@ -10,6 +10,7 @@ from graphdef.errors import LimitError, listed, located, quoted
 from graphdef.ir import kinds
 from graphdef.ir.function import Function
 from graphdef.ir.graph import Graph, check_graph
+from graphdef.ir.listeners import listeners_of
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.ir.validation import refuse_broken
@@ -33,7 +34,7 @@ def apply_rules(
     rules = list(rules)
     named = [item if isinstance(item, Node) else graph.tensor(item).node for item in protected]
     named += [node for node in graph.op_nodes() if not any(edge.dst.is_op for edge in node.out_edges)]
-    named += [node for listener in graph._listeners for node in listener.referenced()]
+    named += [node for listener in listeners_of(graph) for node in listener.referenced()]
     top = Workspace(graph, named)
     # A SavedModel's objects call functions that its graph does not.
     functions = [] if graph.function else [f for f in graph.library if _is_worth_opening(f, rules)]
@@ -41,7 +42,7 @@ def apply_rules(
     for space in spaces:
         refuse_broken(space.graph, space.graph.op_nodes())
     with ExitStack() as editing:
-        for listener in graph._listeners:
+        for listener in listeners_of(graph):
             editing.enter_context(listener.editing_everywhere())
         return sum((run_rules(space, rules, budget) for space in spaces), Counter[str]())
 
@@ -57,7 +58,7 @@ def run_rules(
     rules_of: dict[str, list[Rule]] = {}
 
     def rules_for(node: Node) -> list[Rule]:
-        op = node._op
+        op = node.op
         if op not in rules_of:
             fitting = [rule for rule in rules if rule.pattern._may_match(op)]
             rules_of[op] = [] if op in _NEVER_REWRITTEN else fitting

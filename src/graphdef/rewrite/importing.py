@@ -12,6 +12,7 @@ from graphdef.ir.graph import Graph, check_graph
 from graphdef.ir.names import check_name, parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
+from graphdef.ir.protos import replace_def, stored_def
 from graphdef.ir.resources import resources_of
 from graphdef.ir.transplanting import transplant
 from graphdef.ir.validation import refuse_broken
@@ -169,9 +170,9 @@ def _add_functions(graph: Graph, other: Graph) -> None:
         entry.gradient_func = renamed.get(entry.gradient_func, entry.gradient_func)
     graph.add_function_library(library)
     for node in other.op_nodes() if renamed else ():
-        node_def = binary.clone(node._proto)
+        node_def = binary.clone(stored_def(node))
         _rename_calls(node_def, renamed)
-        other._set_proto(node, node_def)
+        replace_def(node, node_def)
 
 
 def _rename_calls(node_def: NodeDef, renamed: Mapping[str, str]) -> None:

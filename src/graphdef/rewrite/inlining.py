@@ -14,13 +14,15 @@ from graphdef.errors import InvalidArgumentError, located, quoted
 from graphdef.ir import frames, kinds
 from graphdef.ir.call_graph import check_call_graph
 from graphdef.ir.custom_gradients import OVERRIDE, is_swish
-from graphdef.ir.effects import Effect, Effects
+from graphdef.ir.effects import Effects
 from graphdef.ir.function import Function, called_by, callee, is_call
 from graphdef.ir.graph import Graph, check_graph
 from graphdef.ir.names import as_valid_name
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.ir.problems import refuse_errors
+from graphdef.ir.traits import Effect
+from graphdef.ir.transactions import nodes_since
 from graphdef.ir.transplanting import transplant
 from graphdef.ir.validation import node_problems
 
@@ -49,7 +51,7 @@ def inline_within(graph: Graph, nodes: list[Node]) -> None:
     library, inliner = graph.library, _Inliner(graph, nodes)
     first_new_id = graph.num_node_ids
     inliner.inline_all(graph, [node for node in nodes if is_call(node)])
-    added = graph._nodes_since(first_new_id)
+    added = nodes_since(graph, first_new_id)
     pending, done = sorted(called_by([*(node for node in nodes if node.is_alive), *added])), set()
     while pending:
         function = library.find(pending.pop())

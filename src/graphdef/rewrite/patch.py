@@ -7,6 +7,7 @@ from typing import Any
 from graphdef.dtypes import DType
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
+from graphdef.ir.transactions import nodes_since
 from graphdef.rewrite.patterns import Match, constant_value
 from graphdef.rewrite.workspace import Workspace
 from graphdef.rules.facts import Fact
@@ -61,6 +62,6 @@ class Patch:
         return self.graph.unique_name(f"{self.node.name}/{op.lstrip('_')}")
 
     def _note_new_nodes(self) -> None:
-        for node in self.graph._nodes_since(self._noted_until):
+        for node in nodes_since(self.graph, self._noted_until):
             self._space.note(node)
         self._noted_until = self.graph.num_node_ids

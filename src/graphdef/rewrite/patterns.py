@@ -63,7 +63,7 @@ class _Const(Pattern):
 def constant_value(tensor: Output, space: Workspace) -> Any:
     """The value of a Const, or None."""
     node = tensor.node
-    if node._op != "Const" or space.is_protected(node):
+    if node.op != "Const" or space.is_protected(node):
         return None
     try:
         value = space.facts.of(tensor).value
@@ -85,7 +85,7 @@ class _Op(Pattern):
 
     def _matches(self, tensor: Output, match: Match, space: Workspace) -> Iterator[Match]:
         node = tensor.node
-        if (self.ops is not None and node._op not in self.ops) or tensor.index or space.is_protected(node):
+        if (self.ops is not None and node.op not in self.ops) or tensor.index or space.is_protected(node):
             return
         if self.only_use and (len(node.out_edges) > 2 or sum(edge.dst.is_op for edge in node.out_edges) > 1):
             return
@@ -93,7 +93,7 @@ class _Op(Pattern):
             yield from self._matches_node(node, match, space)
 
     def _matches_node(self, node: Node, match: Match, space: Workspace) -> Iterator[Match]:
-        if self.ops is not None and node._op not in self.ops:
+        if self.ops is not None and node.op not in self.ops:
             return
         for name, wanted in self.attrs.items():
             if name not in node.attrs or not (

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from graphdef.errors import UnsupportedError
 from graphdef.ir import kinds
-from graphdef.ir.effects import Effect, Effects
+from graphdef.ir.effects import Effects
 from graphdef.ir.function import Function
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
 from graphdef.ir.outlining import add_argument, add_result
 from graphdef.ir.output import Output
+from graphdef.ir.traits import Effect
 from graphdef.ir.transplanting import transplant
 from graphdef.proto import FunctionDef
 from graphdef.schema.attributes import FunctionRef

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 from graphdef import limits
 from graphdef.ir import kinds
 from graphdef.ir.edge import Edge
-from graphdef.ir.effects import Effect, Effects
+from graphdef.ir.effects import Effects
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
-from graphdef.ir.partition import Partition
+from graphdef.ir.traits import Effect
+from graphdef.ir.union_find import Partition
 from graphdef.rewrite.raising_bodies import NOT_REPEATABLE, Draft, functional_op, refusal, refuse_ref_uses
 
 

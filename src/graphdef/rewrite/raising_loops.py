@@ -9,12 +9,13 @@ from __future__ import annotations
 
 from graphdef.errors import InvalidArgumentError
 from graphdef.ir import kinds
-from graphdef.ir.effects import Effect, Effects
+from graphdef.ir.effects import Effects
 from graphdef.ir.frames import Frame, map_frames
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import as_valid_name
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
+from graphdef.ir.traits import Effect
 from graphdef.ir.traversal import is_back_edge
 from graphdef.rewrite.raising_bodies import NOT_REPEATABLE, Draft, functional_op, refusal, refuse_ref_uses
 from graphdef.rewrite.raising_conds import raise_conds

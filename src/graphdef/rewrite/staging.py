@@ -8,10 +8,11 @@ from typing import Any
 
 from graphdef.errors import InvalidArgumentError, quoted
 from graphdef.ir import colocation, kinds
-from graphdef.ir.effects import Effect
 from graphdef.ir.names import CONTROL_SLOT
 from graphdef.ir.node import Node
-from graphdef.ir.output import Output
+from graphdef.ir.output import Output, move_uses
+from graphdef.ir.traits import Effect
+from graphdef.ir.transactions import nodes_since, only_adding
 from graphdef.rewrite.patch import Patch
 
 
@@ -19,13 +20,13 @@ class StagedPatch(Patch):
     """The side of a patch that only the driver sees."""
 
     def _new_nodes(self) -> list[Node]:
-        return self.graph._nodes_since(self._first_new_id)
+        return nodes_since(self.graph, self._first_new_id)
 
     @contextmanager
     def staging(self) -> Iterator[None]:
         """Existing nodes cannot be changed inside, and if an error leaves it, the new ones go too."""
         try:
-            with self.graph._only_adding():
+            with only_adding(self.graph):
                 yield
         except BaseException:
             self.take_back()
@@ -146,7 +147,7 @@ class StagedPatch(Patch):
         consumers = [edge.dst for edge in node.out_edges if edge.dst.is_op]
         followers = node.control_outputs
         for old, new in replacements.items():
-            old._move_uses(new)
+            move_uses(old, new)
             for follower in followers:
                 graph.add_control_edge(new.node, follower)
         successor = next(iter(replacements.values())).node

@@ -7,11 +7,12 @@ from functools import cached_property
 
 from graphdef.inference.engine import Facts, Inferrer
 from graphdef.ir import colocation, kinds
-from graphdef.ir.effects import Effect, Effects
+from graphdef.ir.effects import Effects
 from graphdef.ir.function import called_by
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
-from graphdef.ir.output import Output
+from graphdef.ir.output import Output, forget_outputs
+from graphdef.ir.traits import Effect
 from graphdef.rewrite.conditions import Conditions
 
 
@@ -54,15 +55,15 @@ class Workspace:
             self.facts.update(node)
 
     def is_protected(self, node: Node) -> bool:
-        return node._name in self._protected or node._op in (kinds.ARGUMENT, kinds.RESULT)
+        return node.name in self._protected or node.op in (kinds.ARGUMENT, kinds.RESULT)
 
     def needs_every_output(self, node: Node) -> bool:
         """Whether it is protected for more than its first output."""
-        return node._name in self._later_outputs_of
+        return node.name in self._later_outputs_of
 
     def is_pure(self, node: Node) -> bool:
         """Whether its outputs depend on nothing but the values of its inputs."""
-        if node._op in kinds.CONTROL_FLOW or node._op in _INPUTS or self.effects.of(node):
+        if node.op in kinds.CONTROL_FLOW or node.op in _INPUTS or self.effects.of(node):
             return False
         return not any(edge.tensor.dtype.is_ref for edge in node.in_edges if not edge.is_control)
 
@@ -74,9 +75,7 @@ class Workspace:
             if not node.is_op or not node.is_alive:
                 continue
             # In a function, an effect runs even if nothing depends on it.
-            is_kept = (
-                self.is_protected(node) or node._op in kinds.PLACEHOLDER or self.effects.of(node) & Effect.MUST_RUN
-            )
+            is_kept = self.is_protected(node) or node.op in kinds.PLACEHOLDER or self.effects.of(node) & Effect.MUST_RUN
             if is_kept or len(node.out_edges) > 1 or any(edge.dst.is_op for edge in node.out_edges):
                 staying.append(node)
             else:
@@ -85,10 +84,9 @@ class Workspace:
         return staying
 
     def _discard(self, node: Node) -> None:
-        """A weight's memory is wanted back now, not when the collector gets round to the cycle of node and output."""
         self.graph.remove_node(node)
-        if node._op == "Const":
-            node._outputs = None
+        if node.op == "Const":
+            forget_outputs(node)
             if "facts" in self.__dict__:
                 self.facts.forget(node)
 

@@ -4,21 +4,6 @@ A rule takes the op's inputs by position, with a list for each list argument, an
 asks for. It may also ask for `ctx`. It returns one item for each of the op's outputs: in a tuple if there are several.
 """
 
-from graphdef.rules.contexts import GradientContext, KernelContext, ShapeContext
-from graphdef.rules.facts import Fact
-from graphdef.rules.lowering import OnnxContext, Value
-from graphdef.rules.tables import gradient, kernel, no_gradient, onnx, shape
+import lazy_loader
 
-__all__ = [
-    "Fact",
-    "GradientContext",
-    "KernelContext",
-    "OnnxContext",
-    "ShapeContext",
-    "Value",
-    "gradient",
-    "kernel",
-    "no_gradient",
-    "onnx",
-    "shape",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -59,23 +59,10 @@ class KernelContext(Protocol):
         """The content of one of the model's own assets. Any other path is refused."""
 
 
-class GradientContext(Protocol):
+class BuildingContext(Protocol):
+    """For the rules that add nodes."""
+
     node: Node
-    given: Sequence[Output | None]
-    """The gradient of each output; None where nothing depends on the output."""
-    wanted: Sequence[bool]
-    """For each input, whether anything asks for its gradient."""
-
-    @property
-    def output(self) -> Output:
-        """The node's first output."""
-
-    @property
-    def grad(self) -> Output:
-        """The gradient of the first output."""
-
-    def grad_of(self, index: int) -> Output:
-        """The gradient of an output; zeros if nothing depends on it."""
 
     def add(self, op: str, *inputs: Any, **attrs: Any) -> Output:
         """Add a node, as `graph.add_op` does, and give its first output. Tensors have arithmetic operators too."""
@@ -94,6 +81,44 @@ class GradientContext(Protocol):
 
     def sizes(self, tensor: Output, dtype: DType = dtypes.int32) -> Output:
         """Its shape as a tensor: a constant if it is known."""
+
+
+class DecompositionContext(BuildingContext, Protocol):
+    """Build from the rule's arguments. `node` is in another graph, and is only to be looked at."""
+
+    def rank(self, tensor: Output) -> int:
+        """Refuses the node if it is not known."""
+
+    def known(self, tensor: Output, what: str) -> Array:
+        """Its value. Refuses the node if that is computed at run time."""
+
+    def cast(self, tensor: Output, dtype: DType) -> Output:
+        """Nothing is added if it has that type already."""
+
+    def where(self, condition: Output, if_true: Any, if_false: Any) -> Output:
+        """SelectV2. A number takes the type of the other choice."""
+
+    def result_shape(self, index: int = 0) -> Shape:
+        """What inference knows of an output of the node."""
+
+
+class GradientContext(BuildingContext, Protocol):
+    node: Node
+    given: Sequence[Output | None]
+    """The gradient of each output; None where nothing depends on the output."""
+    wanted: Sequence[bool]
+    """For each input, whether anything asks for its gradient."""
+
+    @property
+    def output(self) -> Output:
+        """The node's first output."""
+
+    @property
+    def grad(self) -> Output:
+        """The gradient of the first output."""
+
+    def grad_of(self, index: int) -> Output:
+        """The gradient of an output; zeros if nothing depends on it."""
 
     def zeros_like(self, tensor: Output) -> Output: ...
 

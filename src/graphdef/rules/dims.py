@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from itertools import zip_longest
 
-from graphdef.errors import InvalidArgumentError
+from graphdef.errors import InvalidArgumentError, UnsupportedError
 from graphdef.shapes import UNKNOWN, Dim, Shape
 
 
@@ -59,3 +59,9 @@ def broadcast(first: Shape, second: Shape) -> Shape:
         require(a == b or a in (1, None) or b in (1, None), f"the shapes {first} and {second} cannot be broadcast")
         sizes.append(b if a == 1 or (a is None and b != 1) else a)
     return Shape(reversed(sizes))
+
+
+def supported(holds: object, otherwise: str) -> None:
+    """Refuse what is valid, but cannot be expressed. The engine adds the node."""
+    if not holds:
+        raise UnsupportedError(otherwise)

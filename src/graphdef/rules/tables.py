@@ -6,9 +6,9 @@ import importlib
 import pkgutil
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from graphdef.errors import InvalidArgumentError, quoted
@@ -43,67 +43,76 @@ class Kernel(StrictRule):
     carries: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Decomposition(StrictRule):
+    widens: bool = False
+
+
 R = TypeVar("R", bound=Rule)
 
-# Most models need no others.
-_COMMON_FAMILIES = (
-    *("basics", "functional", "variables", "arithmetic", "unary", "activations", "casts", "reshaping", "matmul"),
-    *("convolution", "normalisation", "pooling", "padding", "reductions", "joining", "slicing", "filling", "logic"),
-)
-_loading = threading.RLock()
-_registered: set[str] = set()
-_loaded: set[str] = set()  # the ops of families that have been imported to their end
 
+class Families:
+    """Modules whose rules register themselves. They are imported one by one, until one of them knows the op."""
 
-@cache
-def _waiting_families() -> deque[str]:
-    found = [module.name for module in pkgutil.iter_modules(importlib.import_module("graphdef.ops").__path__)]
-    return deque(dict.fromkeys([*_COMMON_FAMILIES, *found]))
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._package, self._first = "", list[str]()
+        self.registered: set[str] = set()
+        self.loaded: set[str] = set()
+        """The ops of the families that have been imported to their end."""
 
+    def provide(self, package: str, first: Iterable[str]) -> None:
+        """A package offers its modules. Those that most models need come `first`."""
+        self._package, self._first = package, [f"{package}.{name}" for name in first]
 
-def _load_families(until: str | None = None) -> None:
-    """The built-in rules register themselves as their modules are imported. One module has all rules of an op."""
-    waiting = _waiting_families()
-    if waiting:
-        with _loading:
-            while waiting and until not in _loaded:
-                importlib.import_module(f"graphdef.ops.{waiting[0]}")
-                _loaded.update(_registered)
-                waiting.popleft()
+    @cached_property
+    def waiting(self) -> deque[str]:
+        found = pkgutil.walk_packages(importlib.import_module(self._package).__path__, f"{self._package}.")
+        return deque(dict.fromkeys([*self._first, *(module.name for module in found if not module.ispkg)]))
+
+    def load(self, until: str | None = None) -> None:
+        if self.waiting:
+            with self._lock:
+                while self.waiting and until not in self.loaded:
+                    importlib.import_module(self.waiting[0])
+                    self.loaded.update(self.registered)
+                    self.waiting.popleft()
 
 
 class Table(Generic[R]):
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
+    def __init__(self, kind: str, families: Families) -> None:
+        self.kind, self.families = kind, families
         self._rules: dict[str, R] = {}
 
     def find(self, op: str) -> R | None:
-        if op not in _loaded:
-            _load_families(until=op)
+        if op not in self.families.loaded:
+            self.families.load(until=op)
         return self._rules.get(op)
 
     def ops(self) -> list[str]:
-        _load_families()
+        self.families.load()
         return sorted(self._rules)
 
     def registrar(self, ops: tuple[str, ...], make: Callable[[Any], R], replace: bool) -> Callable[[F], F]:
         def register(function: F) -> F:
             if not (getattr(function, "__module__", None) or "").startswith("graphdef."):
-                _load_families()  # so that a user's rule meets ours now, and not the other way round later
+                self.families.load()  # so that a user's rule meets ours now, and not the other way round later
             for op in ops:
                 if op in self._rules and not replace:
                     raise InvalidArgumentError(f"{quoted(op)} has a {self.kind} already; pass replace=True")
             self._rules.update(dict.fromkeys(ops, make(function)))
-            _registered.update(ops)
+            self.families.registered.update(ops)
             return function
 
         return register
 
 
-SHAPES = Table[Rule]("shape rule")
-KERNELS = Table[Kernel]("kernel")
-GRADIENTS = Table[Rule]("gradient rule")
-ONNX_RULES = Table[StrictRule]("ONNX rule")
+OP_FAMILIES = Families()
+SHAPES = Table[Rule]("shape rule", OP_FAMILIES)
+KERNELS = Table[Kernel]("kernel", OP_FAMILIES)
+GRADIENTS = Table[Rule]("gradient rule", OP_FAMILIES)
+DECOMPOSITIONS = Table[Decomposition]("decomposition", OP_FAMILIES)
+ONNX_RULES = Table[StrictRule]("ONNX rule", Families())
 
 
 def shape(*ops: str, replace: bool = False) -> Callable[[F], F]:
@@ -148,6 +157,18 @@ def blocks_gradient(*inputs: object) -> None:
 def no_gradient(*ops: str, replace: bool = False) -> None:
     """Say that no gradient passes through these ops."""
     gradient(*ops, replace=replace)(blocks_gradient)
+
+
+def decomposition(
+    *ops: str, ignores: tuple[str, ...] = (), widens: bool = False, replace: bool = False
+) -> Callable[[F], F]:
+    """Register an op as simpler ops. It takes the input tensors, adds nodes with operators or through `ctx`, and gives
+    a tensor for each output, or None for an auxiliary one. Those are cast to the outputs' types.
+
+    It serves every format that lacks the op, and stands in for a missing shape rule, kernel or gradient.
+    It raises UnsupportedError for what it cannot express. `ignores` and `widens` are as for a kernel.
+    """
+    return DECOMPOSITIONS.registrar(ops, lambda function: Decomposition(function, ignores, widens), replace)
 
 
 def onnx(*ops: str, ignores: tuple[str, ...] = (), replace: bool = False) -> Callable[[F], F]:

@@ -10,16 +10,19 @@ from typing import Any, Protocol, TypeVar
 
 from graphdef import limits
 from graphdef.errors import InvalidArgumentError, LimitError, UnsupportedError, listed, located, printable, quoted
+from graphdef.inference.engine import Inferrer
+from graphdef.inference.expansion import can_expand, expand
 from graphdef.ir import kinds
 from graphdef.ir.call_graph import check_calls_to_run
-from graphdef.ir.effects import Effect, Effects
+from graphdef.ir.effects import Effects
 from graphdef.ir.function import Function, callee, functions_of
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.ir.resources import resource_id
-from graphdef.rules import calling
-from graphdef.rules.binding import Bound
+from graphdef.ir.traits import Effect
+from graphdef.rules import kernel_calls
+from graphdef.rules.arguments import Bound
 from graphdef.rules.tables import KERNELS
 from graphdef.runtime.planning import Plan, make_plan, nodes_to_run
 from graphdef.runtime.steps import CURRENT_RUN, DEAD
@@ -78,7 +81,7 @@ class Executor:
                 if node.op in kinds.CONTROL_FLOW or node.op in kinds.PLACEHOLDER or node.op == kinds.ARGUMENT:
                     continue
                 functions = [callee(node)] if _is_call_by_name(node) else []
-                if not functions and (reason := calling.why_no_kernel(node)):
+                if not functions and not _runs_decomposed(node) and (reason := kernel_calls.why_no_kernel(node)):
                     lacking.setdefault(reason, []).append(node.name)
                 elif node.op in _RUN_FUNCTIONS and (schema := node.schema):
                     functions = [f for a in schema.attrs if "func" in schema.kind(a) for f in functions_of(node, a)]
@@ -105,16 +108,28 @@ class Executor:
             if _is_call_by_name(node):
                 function = callee(node)
                 self._bound[node] = lambda values: self.call(function, values)
+            elif _runs_decomposed(node):
+                self._bound[node] = lambda values: self._run_decomposed(node, values)
             else:
                 kernel = KERNELS.find(node.op)
                 if kernel is None:
                     raise UnsupportedError(f"There is no kernel for {node}")
                 with located(node):
-                    self._bound[node] = calling.bind_kernel(kernel, node, lambda node: _Context(self, node))
+                    self._bound[node] = kernel_calls.bind_kernel(kernel, node, lambda node: _Context(self, node))
                 effect = self._effects.of(node) & Effect.MUST_RUN
                 if effect and node.op not in _RUN_FUNCTIONS and not _GONE_AFTER_THE_RUN.match(node.op):
                     self._bound[node] = _logged(self._bound[node], node.op, Effect.WRITES in effect)
         return self._bound[node]
+
+    def _run_decomposed(self, node: Node, values: Sequence[Any]) -> list[Any]:
+        """It is expanded anew for each run, since it may depend on the sizes and values of the inputs."""
+        given = [kernel_calls.fact_of(value, node.input_dtype(slot).base) for slot, value in enumerate(values)]
+        expansion = expand(node, Inferrer(uses_hints=False), given)
+        inner, results = Executor(expansion.graph, self.surroundings), list(filter(None, expansion.outputs))
+        computed = iter(
+            inner.plan(inner.nodes_to_run(expansion.inputs, results), expansion.inputs, results).run(values)
+        )
+        return [result and next(computed) for result in expansion.outputs]
 
     def call(self, function: Function, arguments: Sequence[Any]) -> list[Any]:
         run = CURRENT_RUN.get()
@@ -145,6 +160,10 @@ def _logged(call: Bound, op: str, is_write: bool) -> Bound:
         return call(values)
 
     return logging
+
+
+def _runs_decomposed(node: Node) -> bool:
+    return KERNELS.find(node.op) is None and can_expand(node)
 
 
 def _is_call_by_name(node: Node) -> bool:

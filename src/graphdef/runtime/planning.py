@@ -20,7 +20,7 @@ from graphdef.ir.output import Output
 from graphdef.ir.problems import refuse_errors
 from graphdef.ir.traversal import is_back_edge
 from graphdef.ir.validation import node_problems
-from graphdef.rules.binding import Bound
+from graphdef.rules.arguments import Bound
 from graphdef.runtime.steps import DEAD, Loop, MergeStep, Slots, Step, run_steps
 
 _HARMLESS = ("unknown-op", "colocation", "device")  # unknown ops are named together with those that lack a kernel

@@ -11,8 +11,8 @@ from typing import Any
 
 from graphdef.errors import InvalidArgumentError, LimitError
 from graphdef.ir.node import Node
-from graphdef.rules import calling
-from graphdef.rules.binding import Bound
+from graphdef.rules import kernel_calls
+from graphdef.rules.arguments import Bound
 from graphdef.rules.values import Handle, Variable
 
 Slots = list[Any]
@@ -95,7 +95,7 @@ class Step:
                     values[index] = values[index].read()
             results = self.call(values)
         except Exception as error:
-            failure = calling.failure(self.node, values, error)
+            failure = kernel_calls.failure(self.node, values, error)
             raise failure from (None if failure is error else error)
         self.finish(slots, results, True)
 

@@ -15,7 +15,7 @@ from graphdef.ir.names import parse_input
 from graphdef.ir.output import Output
 from graphdef.ir.placeholders import declared_shape
 from graphdef.model.signatures import Signature
-from graphdef.rules import calling
+from graphdef.rules import kernel_calls
 from graphdef.rules.values import Handle, Variable, read_only
 from graphdef.runtime.steps import DEAD
 from graphdef.shapes import UNKNOWN, Shape
@@ -79,7 +79,7 @@ def deliver(tensor: Output, value: Any) -> Any:
         value = value.read()
     if isinstance(value, Handle) or value.flags.writeable:
         return value
-    calling.check_fits(value.shape, value.itemsize)
+    kernel_calls.check_fits(value.shape, value.itemsize)
     return value.copy()
 
 

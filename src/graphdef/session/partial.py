@@ -9,7 +9,7 @@ from graphdef.errors import InvalidArgumentError, listed
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.rules.values import Handle, read_only
-from graphdef.runtime.planning import nodes_to_run
+from graphdef.runtime.planning import Plan, nodes_to_run
 from graphdef.runtime.steps import DEAD, Loop, Run, Step, run_steps
 from graphdef.session import feeding
 
@@ -29,6 +29,7 @@ class PartialRun:
         declared: set[Output | Node],
     ) -> None:
         plan = prepared.plan
+        assert isinstance(plan, Plan)
         self._session, self._prepared, self._declared = session, prepared, declared
         self._revision = session.graph.revision
         self._slots = plan.initial.copy()

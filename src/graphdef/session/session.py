@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from graphdef.errors import (
     listed,
     quoted,
 )
+from graphdef.formats import registry
 from graphdef.inference.engine import Inferrer
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import parse_input
@@ -30,17 +30,17 @@ from graphdef.runtime.planning import Plan
 from graphdef.runtime.steps import CURRENT_RUN, EffectLog, Run
 from graphdef.session import feeding
 from graphdef.session.partial import PartialRun
+from graphdef.session.runner import Resources, RunnerPlan
 from graphdef.session.surroundings import ModelSurroundings
 from graphdef.shapes import Shape
 
 Feeds = Mapping[Any, Any]
-BACKENDS = ("numpy", "onnxruntime")
 _MAX_PLANS = 256
 
 
 @dataclass
 class _Prepared:
-    plan: Plan
+    plan: Plan | RunnerPlan
     assets: list[Any]
     initialisers: list[Node]
 
@@ -60,8 +60,8 @@ class Session:
         threads: int | None = None,
     ) -> None:
         """`providers` and `threads` are for the backend `onnxruntime`, which runs a frozen copy and has no state."""
-        if backend not in BACKENDS:
-            raise InvalidArgumentError(f"There is no backend {quoted(backend)}; there are {listed(BACKENDS)}")
+        if backend not in (known := ["numpy", *registry.backends()]):
+            raise InvalidArgumentError(f"There is no backend {quoted(backend)}; there are {listed(known)}")
         if backend == "numpy" and (providers or threads):
             raise InvalidArgumentError("Execution providers and threads are for the backend 'onnxruntime'")
         self.backend = backend
@@ -206,11 +206,13 @@ class Session:
         self, feeds: tuple[Output, ...], fetches: tuple[Output, ...], targets: tuple[Node, ...], frees: bool = True
     ) -> _Prepared:
         key = feeds, fetches, targets, frees
-        if key not in self._plans and self.backend == "onnxruntime":
+        if key not in self._plans and self.backend != "numpy":
             if targets or not frees or not fetches:
-                raise UnsupportedError("ONNX Runtime only computes tensors: it has no targets and no partial runs")
-            backend = importlib.import_module("graphdef.onnx.backend")  # it builds on the passes, which run sessions
-            self._plans[key] = _Prepared(backend.make_plan(self.model, feeds, fetches, **self._settings), [], [])
+                raise UnsupportedError(
+                    f"{quoted(self.backend)} only computes tensors: it has no targets and no partial runs"
+                )
+            backend, resources = registry.backends()[self.backend], Resources(**self._settings)
+            self._plans[key] = _Prepared(RunnerPlan(backend, self.model, feeds, fetches, resources), [], [])
         if key not in self._plans:
             assets = {t: path for t, path in self._surroundings.asset_feeds().items() if t not in feeds}
             order = self._executor.nodes_to_run([*feeds, *assets], [*fetches, *targets])

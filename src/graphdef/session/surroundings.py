@@ -15,9 +15,9 @@ from graphdef.ir.function import Function
 from graphdef.ir.names import parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
-from graphdef.ir.partition import Partition
 from graphdef.ir.resources import resource_id, resources_of
 from graphdef.ir.traversal import sort_and_find_cycles
+from graphdef.ir.union_find import Partition
 from graphdef.model.model import Model
 from graphdef.model.variables import Bindings
 from graphdef.tensors import Array

@@ -10,7 +10,7 @@ import re
 from pathlib import Path, PureWindowsPath
 
 from graphdef.errors import FormatError, GraphError, InvalidArgumentError, NotFoundError, listed, located, quoted
-from graphdef.files import PinnedFile, StrPath, inside, os_errors, read_file, shown
+from graphdef.files import PinnedFile, StrPath, inside, read_file, read_head, shown
 from graphdef.model.checkpoint.base import Checkpoint
 from graphdef.model.checkpoint.bundle import DATA_NAME, Bundle, index_path
 from graphdef.model.checkpoint.table import is_table
@@ -103,8 +103,7 @@ def _only_one_in(folder: Path) -> str | None:
 
 
 def _starts_as_state(file: Path) -> bool:
-    with os_errors("read", file), file.open("rb") as stream:
-        return bool(_STATE_START.match(stream.read(1 << 12)))
+    return bool(_STATE_START.match(read_head(file, 1 << 12)))
 
 
 def _named_by_state(file: Path) -> str:

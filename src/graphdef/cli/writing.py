@@ -1,0 +1,32 @@
+"""What the commands that write a model share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from graphdef import files
+from graphdef.cli import options
+from graphdef.formats import registry
+from graphdef.formats.registry import load
+from graphdef.model.model import Model
+
+
+def open_for(src: str, dest: str, force: bool, tags: list[str] | None, checkpoint: str | None) -> Model:
+    """Refuse a bad DEST before any work is done."""
+    registry.for_name(dest)
+    files.check_destination(dest, force)
+    return load(src, tags=tags, checkpoint=checkpoint)
+
+
+def write_computation(model: Model, dest: str, force: bool, as_json: bool, **more: Any) -> None:
+    """Save a model of one computation, and say how to run it."""
+    from graphdef.reports.written import describe_written, format_written
+
+    model.save(dest, overwrite=force)
+    report = describe_written(model, dest)
+    if as_json:
+        options.print_json(report | more)
+    else:
+        click.echo(format_written(report))

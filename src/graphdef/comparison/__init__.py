@@ -1,0 +1,1 @@
+"""Running two models on the same inputs, to see whether they agree."""

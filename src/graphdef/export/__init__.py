@@ -1,0 +1,1 @@
+"""Writing for another runtime: prepare, legalise, emit, load there, compare, move into place."""

@@ -1,0 +1,138 @@
+"""Walking a graph for a target: a node that it accepts is emitted, and any other is decomposed or refused.
+
+Nodes are expanded as they are met, not in a pass beforehand. Only then are the shapes and constants known that a loop
+or a branch gets from outside, and a decomposition may need them.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Generic, TypeVar
+
+from graphdef.errors import GraphError, UnsupportedError
+from graphdef.export.refusals import Refusals
+from graphdef.inference.engine import Facts, Inferrer
+from graphdef.inference.expansion import can_expand, expand
+from graphdef.ir.edge import Edge
+from graphdef.ir.effects import Effects
+from graphdef.ir.function import Function, callee, is_call
+from graphdef.ir.graph import Graph
+from graphdef.ir.node import Node
+from graphdef.ir.output import Output
+from graphdef.ir.traits import Effect
+from graphdef.rules.facts import Fact
+from graphdef.shapes import Shape
+
+V = TypeVar("V")
+
+
+class Legaliser(ABC, Generic[V]):
+    """A `V` is the target's own handle for a tensor. None stands for an auxiliary output that it does not have."""
+
+    def __init__(self, accepts: Callable[[Node], bool]) -> None:
+        self.refusals = Refusals()
+        self._accepts = accepts
+        self._inferrer = Inferrer(uses_hints=False)
+        self._stack: list[tuple[Node, Facts]] = []
+        self._expanding: Node | None = None
+
+    @abstractmethod
+    def emit(self, node: Node, inputs: list[V]) -> Sequence[V | None]:
+        """Add the target's form of a node that it accepts, or raise UnsupportedError."""
+
+    @abstractmethod
+    def settled(self, value: V, tensor: Output, fact: Fact) -> V:
+        """With the tensor's type, and with all that inference knows."""
+
+    @abstractmethod
+    def stand_in(self, tensor: Output, fact: Fact) -> V:
+        """For the result of a refused node, so that the walk can go on and find the others."""
+
+    @abstractmethod
+    def fact_of(self, value: V, tensor: Output) -> Fact: ...
+
+    @property
+    def node(self) -> Node:
+        return self._stack[-1][0]
+
+    @property
+    def original_node(self) -> Node:
+        """The node of the model that is being worked on. `node` may be a part of its decomposition."""
+        return self._expanding or self.node
+
+    def result_shape(self, index: int = 0) -> Shape:
+        node, facts = self._stack[-1]
+        return facts.of(node.output(index)).shape
+
+    def call(self, function: Function, arguments: Sequence[V]) -> list[V]:
+        return self.lower(function.body, dict(zip(function.arguments, arguments)), function.results)
+
+    def lower(self, graph: Graph, given: Mapping[Output, V], wanted: Sequence[Output]) -> list[V]:
+        """Checks and prints that only control edges lead to are left out."""
+        facts = self._inferrer.infer(graph, {tensor: self.fact_of(value, tensor) for tensor, value in given.items()})
+        values, results = self._walk(facts, given, wanted), []
+        for tensor in wanted:
+            if (value := values[tensor]) is None:
+                reason = f"output {tensor.index} of {tensor.node.op} has no counterpart"
+                self.refusals.add(reason, tensor.node, self._stack[0][0] if self._stack else tensor.node)
+            results.append(self.stand_in(tensor, facts.of(tensor)) if value is None else value)
+        return results
+
+    def _walk(self, facts: Facts, given: Mapping[Output, V], wanted: Sequence[Output]) -> dict[Output, V | None]:
+        graph, values = facts.graph, dict[Output, V | None](given)
+        effects = Effects(graph.library)
+        reached = graph.op_nodes() if graph.function else graph.ancestors(wanted)
+        writes = [node for node in reached if Effect.WRITES in effects.of(node)]
+        for node in graph.topological_order(graph.ancestors([*wanted, *writes], follow=_is_data)):
+            if not node.num_outputs or node.output() not in given:
+                self._stack.append((node, facts))
+                try:
+                    values |= zip(node.outputs, self._visit(node, [values[tensor] for tensor in node.inputs], facts))
+                finally:
+                    self._stack.pop()
+        return values
+
+    def _visit(self, node: Node, inputs: list[V | None], facts: Facts) -> list[V | None]:
+        try:
+            results = zip(self._apply(node, inputs, facts), node.outputs)
+            return [None if value is None else self.settled(value, t, facts.of(t)) for value, t in results]
+        except GraphError as error:
+            if self._expanding:
+                raise UnsupportedError(str(error) or f"it needs {node.op}") from None
+            self.refusals.add(f"{node.op}: {error}" if str(error) else node.op, node, self._stack[0][0])
+            return [self.stand_in(tensor, facts.of(tensor)) for tensor in node.outputs]
+
+    def _apply(self, node: Node, inputs: list[V | None], facts: Facts) -> Sequence[V | None]:
+        is_accepted = not is_call(node) and self._accepts(node)
+        if not (is_accepted or is_call(node) or can_expand(node)):
+            raise UnsupportedError
+        values = [value for value in inputs if value is not None]
+        if len(values) < len(inputs):
+            raise UnsupportedError("it reads an auxiliary output that has no counterpart")
+        if is_call(node):
+            return self.call(callee(node), values)
+        try:
+            return self.emit(node, values) if is_accepted else self._decompose(node, values, facts)
+        except GraphError:
+            raise
+        except (ValueError, TypeError, IndexError):
+            if problems := facts.problems_of(node):  # a rule takes its inputs for valid
+                raise UnsupportedError(problems[0].message) from None
+            raise
+
+    def _decompose(self, node: Node, inputs: list[V], facts: Facts) -> list[V | None]:
+        given = [self.fact_of(value, tensor) for value, tensor in zip(inputs, node.inputs)]
+        expansion = expand(node, self._inferrer, given, [facts.of(tensor).shape for tensor in node.outputs])
+        outer, self._expanding = self._expanding, self._expanding or node
+        try:
+            values = self._walk(
+                expansion.facts, dict(zip(expansion.inputs, inputs)), [*filter(None, expansion.outputs)]
+            )
+        finally:
+            self._expanding = outer
+        return [None if tensor is None else values[tensor] for tensor in expansion.outputs]
+
+
+def _is_data(edge: Edge) -> bool:
+    return not edge.is_control

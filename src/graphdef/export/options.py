@@ -1,0 +1,31 @@
+"""What every export takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from graphdef.ir.placeholders import InputShapes
+from graphdef.model.selection import TensorSpec
+
+if TYPE_CHECKING:
+    from graphdef.comparison.verification import Baseline
+
+Ahead = Callable[[Callable[[], "Baseline"]], AbstractContextManager[Callable[[], "Baseline | None"]]]
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    """As for `optimize` and `edit`. A target adds its own."""
+
+    signature: str | None = None
+    inputs: TensorSpec = None
+    outputs: TensorSpec = None
+    input_shapes: InputShapes | None = None
+    bind: Mapping[str, Any] | None = None
+    verify: bool = True
+    feeds: Mapping[str, Any] | None = None
+    ahead: Ahead | None = None
+    """Starts the run of the original somewhere else, while the export goes on."""

@@ -1,0 +1,53 @@
+"""What the export asks of another runtime's format."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
+
+from graphdef.comparison.tolerance import Tolerance
+from graphdef.ir.graph import Graph
+from graphdef.ir.node import Node
+from graphdef.model.signatures import Signature
+from graphdef.rewrite.patterns import Rule
+from graphdef.session.runner import Runner
+
+
+class Artifact(Protocol):
+    """A model in the target's format, not yet on the disk."""
+
+    @property
+    def input_names(self) -> Mapping[str, str]: ...
+
+    @property
+    def output_names(self) -> Mapping[str, str]:
+        """By key."""
+
+    def siblings(self, path: Path) -> list[Path]:
+        """The other files that `write` makes."""
+
+    def write(self, path: Path) -> None: ...
+
+    def runner(self, path: Path | None = None) -> Runner:
+        """In the real runtime, for a check. From the file at `path` if it has been written there."""
+
+
+A = TypeVar("A", bound=Artifact)
+
+
+class Target(ABC, Generic[A]):
+    name: str
+    """For messages."""
+    tolerance = Tolerance()
+    fusions: Sequence[Rule] = ()
+    """Rewrites into ops that it runs faster, for the prepared graph."""
+
+    @abstractmethod
+    def accepts(self, node: Node) -> bool:
+        """Any other node is expanded by its decomposition, or refused."""
+
+    @abstractmethod
+    def emit(self, graph: Graph, ends: Signature) -> A:
+        """The graph is frozen, and its control flow is functional. Walk it with a `Legaliser`."""

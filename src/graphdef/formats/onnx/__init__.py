@@ -1,0 +1,53 @@
+"""Export to ONNX, and running on ONNX Runtime. This package alone needs the `onnx` extra."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from graphdef.export.options import ExportOptions
+from graphdef.formats.base import Format, Written
+from graphdef.model.model import Model
+from graphdef.model.origin import Holds
+from graphdef.rules.tables import ONNX_RULES
+
+if TYPE_CHECKING:
+    from graphdef.session.runner import Backend, Runner
+
+DEFAULT_OPSET = 18
+
+ONNX_RULES.families.provide(
+    f"{__name__}.rules",
+    first=[
+        *("basics", "arithmetic", "activations", "convolution", "normalisation", "pooling", "padding", "matmul"),
+        *("reshaping", "reductions", "unary", "casts", "joining", "slicing", "filling", "logic"),
+    ],
+)
+
+
+@dataclass(frozen=True)
+class OnnxOptions(ExportOptions):
+    opset: int = DEFAULT_OPSET
+    inputs_as_nchw: str | Iterable[str] = ()
+
+
+class Onnx(Format):
+    name, holds, suffixes, options = "onnx", Holds.SIGNATURES, (".onnx",), OnnxOptions
+
+    def write(self, model: Model, path: Path, overwrite: bool, options: OnnxOptions) -> Written:
+        from graphdef.export.pipeline import Export
+        from graphdef.formats.onnx.target import OnnxTarget
+
+        artifact, verdict = Export(model, OnnxTarget(options), options).write(path, overwrite)
+        return Written(verdict, artifact.input_names, artifact.output_names)
+
+    def backends(self) -> Mapping[str, Backend]:
+        return {"onnxruntime": _backend}
+
+
+def _backend(*arguments: Any) -> Runner:
+    from graphdef.formats.onnx.api import load_runner
+
+    return load_runner(*arguments)

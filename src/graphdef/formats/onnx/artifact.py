@@ -1,0 +1,101 @@
+"""An ONNX model on its way to a file. The weights are encoded one at a time, and never copied into a message."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphdef import files
+from graphdef.errors import (
+    LimitError,
+)
+from graphdef.formats.onnx.extra import needs
+from graphdef.formats.onnx.messages import pb, tensor_header
+from graphdef.formats.onnx.runner import OnnxRunner
+from graphdef.proto import binary
+from graphdef.rules.kernel_calls import check_fits
+from graphdef.session.runner import Resources
+from graphdef.tensors import Array
+
+MAX_INLINE_BYTES = 2**31 - 2**26  # leaves room for the nodes
+_MIN_EXTERNAL_BYTES = 1024
+_ALIGNMENT = 4096
+_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # fields of ModelProto, GraphProto and TensorProto
+
+
+@dataclass
+class OnnxModel:
+    skeleton: Any
+    """The ModelProto, without its initializers."""
+    initializers: dict[str, Array]
+    output_names: dict[str, str]
+    """By key."""
+    nchw_inputs: Collection[str]
+
+    @property
+    def input_names(self) -> dict[str, str]:
+        return {port.name: port.name for port in self.skeleton.graph.input}
+
+    @property
+    def is_large(self) -> bool:
+        return sum(array.nbytes for array in self.initializers.values()) > MAX_INLINE_BYTES
+
+    def chunks(self, data_file: Path | None = None) -> Iterator[bytes | memoryview]:
+        """The encoded model in pieces, one weight at a time. With a `data_file`, the weights are written there."""
+        envelope, fields = binary.clone(self.skeleton), list[bytes | Array]()
+        with data_file.open("wb") if data_file else nullcontext() as data:
+            for name, array in self.initializers.items():
+                check_fits(array.shape, array.itemsize)
+                tensor, raw = tensor_header(name, array), [] if array.dtype.hasobject else _field(_RAW_DATA, [array])
+                if raw and data and data_file and array.nbytes >= _MIN_EXTERNAL_BYTES:
+                    place = {"location": data_file.name, "offset": data.seek(-data.tell() % _ALIGNMENT, 1)}
+                    for key, value in (*place.items(), ("length", data.write(_content(array)))):
+                        tensor.external_data.add(key=key, value=str(value))
+                    tensor.data_location, raw = pb.TensorProto.EXTERNAL, []
+                fields += _field(_INITIALIZER, [tensor.SerializeToString(), *raw])
+        envelope.ClearField("graph")
+        for part in [envelope.SerializeToString(), *_field(_GRAPH, [self.skeleton.graph.SerializeToString(), *fields])]:
+            yield part if isinstance(part, bytes) else _content(part)
+
+    def proto(self) -> Any:
+        if self.is_large:
+            raise LimitError(
+                "The weights are over 2 GiB, which no ModelProto can hold; save the model to an .onnx file"
+            )
+        return needs("onnx").ModelProto.FromString(b"".join(self.chunks()))
+
+    def siblings(self, path: Path) -> list[Path]:
+        """Past 2 GiB the weights go to `NAME.data`."""
+        return [path.with_name(f"{path.name}.data")] if self.is_large else []
+
+    def write(self, path: Path) -> None:
+        files.write_chunks(path, self.chunks(*self.siblings(path)))
+
+    def runner(self, path: Path | None = None, resources: Resources | None = None) -> OnnxRunner:
+        """Without `resources` it is for one run. From the file at `path` if it has been written there."""
+        with ExitStack() as cleanup:
+            if path is None and self.is_large:
+                folder = cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+                self.write(path := Path(folder, "model.onnx"))
+            source = str(path) if path else b"".join(self.chunks())
+            return OnnxRunner(source, self.output_names, self.nchw_inputs, resources)
+
+
+def _content(array: Array) -> memoryview:
+    """NumPy copies a large transposed array against the grain of the cache; in slabs it takes a third of the time."""
+    if not array.flags.c_contiguous and array.size >= 1 << 16:
+        source, array, rows = array, np.empty(array.shape, array.dtype), max(64, len(array) // 64)
+        for start in range(0, len(array), rows):
+            array[start : start + rows] = source[start : start + rows].copy("K")
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def _field(number: int, parts: list[bytes | Array]) -> list[bytes | Array]:
+    size = sum(len(part) if isinstance(part, bytes) else part.nbytes for part in parts)
+    return [binary.field_header(number, size), *parts]

@@ -1,0 +1,78 @@
+"""Asking each op's ONNX rule for its nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from graphdef import dtypes
+from graphdef.errors import UnsupportedError
+from graphdef.export.legaliser import Legaliser
+from graphdef.formats.onnx.builder import Builder
+from graphdef.ir.node import Node
+from graphdef.ir.output import Output
+from graphdef.rules import arguments
+from graphdef.rules.facts import Fact
+from graphdef.rules.kernel_calls import check_fits
+from graphdef.rules.onnx_context import Value
+from graphdef.rules.tables import ONNX_RULES
+from graphdef.shapes import Shape
+
+
+class Lowering(Builder, Legaliser[Value]):
+    """The whole of `rules.OnnxContext`."""
+
+    def __init__(self, accepts: Callable[[Node], bool], reserved: set[str]) -> None:
+        Builder.__init__(self, reserved)
+        Legaliser.__init__(self, accepts)
+
+    @property
+    def label(self) -> str:
+        return self.original_node.name if self._stack else "node"
+
+    def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value | None]:
+        if node.op == "Const":
+            check_fits((value := node.attrs["value"]).shape, value.itemsize)
+            return [self.constant(value, node.output().dtype)]
+        rule = ONNX_RULES.find(node.op)
+        assert rule is not None
+        if lacking := arguments.unimplemented_attrs(rule, node):
+            raise UnsupportedError(f"{', '.join(lacking)} has no counterpart")
+        return arguments.bind(rule, node, lambda _: self)(inputs)
+
+    def settled(self, value: Value, tensor: Output, fact: Fact) -> Value:
+        if value.is_sequence:
+            return replace(value, shape=fact.content)
+        if value.array is not None and value.dtype is tensor.dtype:
+            return value
+        is_worth_folding = (
+            tensor.dtype.is_integer or self.node is not self.original_node
+        )  # the optimiser has had the rest
+        if is_worth_folding and fact.has_value and fact.value is not None:
+            return self.constant(fact.value, tensor.dtype)
+        return replace(self.cast(value, tensor.dtype), shape=fact.shape)
+
+    def stand_in(self, tensor: Output, fact: Fact) -> Value:
+        return Value("?", tensor.dtype, fact.shape, is_sequence=tensor.dtype is dtypes.variant)
+
+    def fact_of(self, value: Value, tensor: Output) -> Fact:
+        if value.is_sequence:
+            return Fact(Shape(()), handle=(value.shape,), dtype=tensor.dtype)
+        return Fact(value.shape, value=value.array, dtype=tensor.dtype.base)
+
+
+def without_unused(nodes: Iterable[Any], outputs: Iterable[str]) -> tuple[list[Any], set[str]]:
+    """The nodes that lead to `outputs`, and the names that they read. Subgraphs are cleared out too."""
+    needed, kept = set(outputs), []
+    for node in reversed(list(nodes)):
+        if not needed.isdisjoint(node.output):
+            kept.append(node)
+            needed.update(node.input)
+            for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+                inner, read = without_unused(body.node, (output.name for output in body.output))
+                copies = [type(each).FromString(each.SerializeToString()) for each in inner]
+                del body.node[:]
+                body.node.extend(copies)
+                needed |= read
+    return kept[::-1], needed

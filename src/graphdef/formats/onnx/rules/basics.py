@@ -1,0 +1,23 @@
+"""Constants, inputs, identities, and the ops that ask about a tensor's shape."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphdef.rules import (
+    OnnxContext,
+    Value,
+    onnx,
+)
+
+
+@onnx("Identity")
+def identity_onnx(x: Any) -> Any:
+    return x
+
+
+@onnx("Shape", "Size")
+def shape_onnx(x: Value, *, ctx: OnnxContext) -> Value:
+    if x.order and ctx.node.op == "Shape":  # the tensor itself need not be transposed for this
+        return ctx.op("Gather", ctx.op("Shape", ctx.aligned([x])[0][0]), list(x.order))
+    return ctx.op(ctx.node.op, x)

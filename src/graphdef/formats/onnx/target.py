@@ -1,0 +1,124 @@
+"""ONNX as a target of the export."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from graphdef import dtypes
+from graphdef.errors import (
+    GraphWarning,
+    InvalidArgumentError,
+    NotFoundError,
+    UnsupportedError,
+    listed,
+    located,
+    option,
+    quoted,
+)
+from graphdef.export.target import Target
+from graphdef.formats.onnx import DEFAULT_OPSET, OnnxOptions
+from graphdef.formats.onnx.artifact import OnnxModel
+from graphdef.formats.onnx.lowering import Lowering, without_unused
+from graphdef.formats.onnx.messages import ir_version, make_node, pb, value_info
+from graphdef.ir.data_format import channels_first, channels_last
+from graphdef.ir.graph import Graph
+from graphdef.ir.node import Node
+from graphdef.ir.output import Output
+from graphdef.ir.placeholders import declared_shape
+from graphdef.model.signatures import Signature
+from graphdef.rules.onnx_context import Value
+from graphdef.rules.tables import ONNX_RULES
+from graphdef.shapes import Shape
+from graphdef.version import __version__
+
+
+class OnnxTarget(Target[OnnxModel]):
+    name = "ONNX"
+
+    def __init__(self, options: OnnxOptions) -> None:
+        if options.opset < DEFAULT_OPSET:
+            raise InvalidArgumentError(f"The opset must be {DEFAULT_OPSET} or newer")
+        images = options.inputs_as_nchw
+        self._opset, self._images = options.opset, [images] if isinstance(images, str) else list(images)
+
+    def accepts(self, node: Node) -> bool:
+        return node.op == "Const" or (node.schema is not None and ONNX_RULES.find(node.op) is not None)
+
+    def emit(self, graph: Graph, ends: Signature) -> OnnxModel:
+        opset, nchw_inputs = self._opset, [_input_key(ends, name) for name in self._images]
+        output_names = _output_names(ends)
+        lowering = Lowering(self.accepts, {*ends.inputs, *output_names.values()})
+        inputs, given = _inputs(lowering, ends, nchw_inputs)
+        results = lowering.lower(graph, given, list(ends.outputs.values()))
+        lowering.refusals.raise_if_any(self.name, graph, ends)
+        outputs = []
+        for name, value in zip(output_names.values(), results):
+            source = lowering.name_of(value)
+            lowering.nodes.append(make_node("Identity", [source], [name]))
+            outputs.append(_port(name, value))
+        if unranked := [port.name for port in (*inputs, *outputs) if not port.type.tensor_type.HasField("shape")]:
+            message = f"The rank of {listed(unranked)} is unknown, which onnx.checker rejects"
+            message += f"; {option('input_shapes')} settles it"
+            warnings.warn(message, GraphWarning, stacklevel=4)
+
+        nodes, used = without_unused(lowering.nodes, output_names.values())
+        skeleton = pb.ModelProto(
+            graph=pb.GraphProto(name="graph", node=nodes, input=inputs, output=outputs),
+            opset_import=[{"domain": "", "version": opset}],
+            ir_version=ir_version(opset),
+            producer_name="graphdef",
+            producer_version=__version__,
+        )
+        initializers = {name: array for name, array in lowering.initializers.items() if name in used}
+        return OnnxModel(skeleton, initializers, output_names, nchw_inputs)
+
+
+def _input_key(ends: Signature, name: str) -> str:
+    for key, tensor in ends.inputs.items():
+        if name in (key, tensor.name, tensor.node.name):
+            return key
+    raise NotFoundError(f"There is no input {quoted(name)}; the inputs are {listed(ends.inputs)}")
+
+
+def _inputs(lowering: Lowering, ends: Signature, nchw_inputs: list[str]) -> tuple[list[Any], dict[Output, Value]]:
+    """The graph's inputs, and the value that each placeholder has."""
+    inputs, given = [], {}
+    for key, tensor in ends.inputs.items():
+        if tensor in given:
+            raise UnsupportedError(
+                f"The input {quoted(key)} is a second key for {quoted(tensor.name)}; ONNX allows one"
+            )
+        given[tensor] = stored = Value(key, tensor.dtype, declared_shape(tensor.node))
+        if key in nchw_inputs:
+            if (stored.shape.rank or 0) < 3:
+                raise InvalidArgumentError(f"The input {quoted(key)} is {stored.shape}, which is no batch of images")
+            stored = Value(key, tensor.dtype, Shape([stored.shape[axis] for axis in channels_first(stored.rank)]))
+            given[tensor] = lowering.transposed(stored, channels_last(stored.rank))
+        inputs.append(_port(key, stored))
+    return inputs, given
+
+
+def _output_names(ends: Signature) -> dict[str, str]:
+    names = {}
+    for key in ends.outputs:
+        name = key
+        while name in ends.inputs or (name != key and name in ends.outputs):
+            name += "_output"
+        if name != key:
+            warnings.warn(f"The output {quoted(key)} is named {quoted(name)}: an input has its key", GraphWarning, 5)
+        names[key] = name
+    return names
+
+
+def _port(name: str, value: Value) -> Any:
+    """Each unknown size has a name of its own: nothing says that two are equal."""
+    with located(quoted(name)):
+        if value.is_sequence or value.dtype is dtypes.variant:
+            raise UnsupportedError("a TensorList cannot be an input or an output")
+        if value.dtype.numpy.type.__module__ != "numpy":
+            raise UnsupportedError(f"ONNX Runtime cannot take or give {value.dtype} arrays; cast at the model's ends")
+        sizes = value.shape.dims and [
+            f"{name}_size_{i}" if size is None else size for i, size in enumerate(value.shape)
+        ]
+        return value_info(name, value, sizes)

@@ -1,0 +1,83 @@
+"""The formats, and choosing one: by content to read, and by name to write.
+
+This is the one module that lower layers may call.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from graphdef import files
+from graphdef.errors import InvalidArgumentError, UnsupportedError, option, quoted
+from graphdef.formats import arrays, onnx, tensorflow
+from graphdef.formats.base import Format, ReadOptions, Written
+from graphdef.model.model import Model, holds
+from graphdef.model.origin import Holds
+from graphdef.schema.registry import OpRegistry
+
+if TYPE_CHECKING:
+    from graphdef.session.runner import Backend
+
+FORMATS: list[Format] = [
+    onnx.Onnx(),
+    arrays.Npz(),
+    *tensorflow.FORMATS,  # last: they have no magic number, and explain whatever else a file may be
+]
+
+_EXTENSION = re.compile(r".*\.([^\W\d_][^.]*|[0-9]+[a-z]\w*)", re.DOTALL)  # `model-1.5` has none
+_HEAD_BYTES = 1024
+
+
+def load(
+    path: files.StrPath,
+    *,
+    tags: Iterable[str] | None = None,
+    checkpoint: files.StrPath | None = None,
+    ops: OpRegistry | None = None,
+) -> Model:
+    """Open a GraphDef, MetaGraphDef, SavedModel, training folder or checkpoint, told apart by content.
+
+    `tags` picks a tag set, `checkpoint` takes the place of the weights beside the model, and `ops` may hold custom ops.
+    """
+    path = files.as_path(path)
+    head = files.read_head(path, _HEAD_BYTES)
+    return next(each for each in FORMATS if each.recognises(path, head)).read(path, ReadOptions(tags, checkpoint, ops))
+
+
+def for_name(destination: files.StrPath) -> Format:
+    """The format that a file of this name is written in."""
+    path, claims = files.as_path(destination), {suffix: each for each in FORMATS for suffix in each.suffixes}
+    if os.fspath(destination).endswith(("/", os.sep)):
+        return claims["/"]
+    if suffix := max(filter(path.name.lower().endswith, claims), key=len, default=None):
+        claims[suffix].check_name(path)
+        return claims[suffix]
+    if _EXTENSION.fullmatch(path.name.lower()) and not os.path.isdir(path):
+        known = ", ".join(sorted(claims.keys() - {"/"}))
+        raise InvalidArgumentError(
+            f"Cannot tell a format from the name {quoted(path.name)}: end it in {known}, or in / for a SavedModel"
+        )
+    return claims["/"]
+
+
+def write(model: Model, destination: files.StrPath, overwrite: bool, options: Mapping[str, Any]) -> Written:
+    """An option that is None has its default, and `text=False` suits any format."""
+    format, path = for_name(destination), files.as_path(destination)
+    given = {name: value for name, value in options.items() if value is not None}
+    if "text" not in format.keywords and not given.get("text"):
+        given.pop("text", None)
+    if unknown := [name for name in given if name not in format.keywords]:
+        raise InvalidArgumentError(f"The format of {files.shown(path)} takes no {', '.join(map(option, unknown))}")
+    files.check_destination(path, overwrite)
+    if not holds(model, Holds.GRAPH) and format.holds is not Holds.VARIABLES:
+        raise UnsupportedError("A checkpoint holds no graph: write it to an .npz file, or open its .meta file instead")
+    if "/" not in format.suffixes and os.path.isdir(path):
+        raise InvalidArgumentError(f"Cannot write {files.shown(path)}: a folder of that name is in the way")
+    return format.write(model, path, overwrite, format.options(**given))
+
+
+def backends() -> dict[str, Backend]:
+    return {name: backend for each in FORMATS for name, backend in each.backends().items()}

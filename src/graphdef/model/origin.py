@@ -1,0 +1,44 @@
+"""Where a model came from, and what else was there."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from graphdef.model.interface import Interface
+from graphdef.model.side_files import SideFiles
+
+
+class Holds(enum.Flag):
+    """What the files of a format can hold."""
+
+    GRAPH = enum.auto()
+    """TensorFlow's ops, as they are."""
+    VARIABLES = enum.auto()
+    """Weights apart from the graph."""
+    SIGNATURES = enum.auto()
+    ASSETS = enum.auto()
+    """Which tensors take the paths of assets."""
+    STATE = enum.auto()
+    """All that its loader needs to restore the variables and fill the tables."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    format: str = "graphdef"
+    holds: Holds = Holds.GRAPH
+    path: Path | None = None
+    data: bytes | None = field(default=None, repr=False)
+    """The file as it was read, if it was binary."""
+    is_text: bool = False
+    envelope: bytes = b""
+    """What the file has around its graphs."""
+    folder: Path | None = None
+    """The folder, for a format that is one."""
+    owns_folder: bool = False
+    """Whether what else is in `folder` goes with the model."""
+    assets_folder: Path | None = None
+    side_files: SideFiles = field(default_factory=SideFiles)
+    warmed_up: Interface | None = None
+    """The signatures for which its warm-up requests were written."""

@@ -1,1 +1,0 @@
-"""Export to ONNX, and running on ONNX Runtime. This package alone needs the `onnx` extra."""

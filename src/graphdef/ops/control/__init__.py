@@ -1,0 +1,1 @@
+"""Calls, branches and loops, and the lists that they carry."""

@@ -1,0 +1,1 @@
+"""Resizing, warping and recolouring images, and choosing boxes."""

@@ -1,0 +1,1 @@
+"""Variables, tables, queues, random numbers and files."""

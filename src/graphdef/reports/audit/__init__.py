@@ -1,0 +1,1 @@
+"""What a model could do if TensorFlow loaded it."""

@@ -1,0 +1,1 @@
+"""Transforms: each takes a model and returns a new one."""

@@ -1,0 +1,74 @@
+"""Freeze a model, simplify it, and check that its results are what they were."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from graphdef.comparison.verification import ModelRunner
+from graphdef.errors import GraphWarning, InvalidArgumentError, VerificationError, listed, option, quoted
+from graphdef.ir.graph import Graph
+from graphdef.model.model import Model, as_model
+from graphdef.model.selection import Choice, TensorSpec
+from graphdef.passes import pipeline
+from graphdef.transforms.compression_error import measure_compression
+from graphdef.transforms.optimize_report import Meter, OptimizeReport
+from graphdef.transforms.optimizer import Job, Optimizer
+from graphdef.transforms.optimizer_checks import baseline_of, first_step_to_differ
+
+
+def optimize(
+    model: Model | Graph,
+    *,
+    signature: str | None = None,
+    inputs: TensorSpec = None,
+    outputs: TensorSpec = None,
+    bind: Mapping[str, Any] | None = None,
+    strip_training: bool = False,
+    nhwc: bool = False,
+    weights: str | None = None,
+    exact: bool = False,
+    passes: Iterable[str] | None = None,
+    skip: Iterable[str] = (),
+    verify: bool = True,
+    feeds: Mapping[str, Any] | None = None,
+    report: OptimizeReport | None = None,
+    progress: Callable[[str], object] | None = None,
+) -> Model:
+    """A new, small inference graph of one computation.
+
+    It is run against the original, on `feeds` or on generated inputs, and a mismatch raises VerificationError.
+    If that cannot be done, `report` says why; without a report, a GraphWarning does.
+    """
+    model = as_model(model)
+    if weights is not None and (exact or weights not in pipeline.COMPRESSIONS):
+        raise InvalidArgumentError(f"weights must be {listed(pipeline.COMPRESSIONS)}, and cannot go with exact")
+    requested = [name for name, wanted in (("strip-training", strip_training), ("nhwc", nhwc)) if wanted]
+    chosen = pipeline.choose(passes, list(skip), requested, exact)
+    job = Job(model, Choice(signature, inputs, outputs), bind or {}, chosen)
+    found, progress = report or OptimizeReport(), progress or (lambda step: None)
+
+    optimizer, meter = Optimizer(job), Meter(found, model)
+    for step in optimizer.steps():
+        progress(step)
+        meter.book(step, optimizer.graph)
+    result = optimizer.result()
+    baseline = None
+    if verify:
+        progress("verify")
+        baseline = baseline_of(optimizer, result, feeds)
+        found.verdict = baseline.compare(ModelRunner(result), job.keeps_checks)
+        if found.verdict.mismatch:
+            culprit = first_step_to_differ(optimizer, baseline)
+            hint = f". It changes rounding, which {option('exact')} rules out" if culprit == "fold-weights" else ""
+            raise VerificationError(f"The pass {quoted(culprit)} changed the results: {found.verdict.mismatch}{hint}")
+        if report is None and not found.verdict.is_verified:
+            warnings.warn(f"The optimised model is unverified: {found.verdict.reason}", GraphWarning, stacklevel=2)
+
+    if weights is not None:
+        for each in pipeline.run_passes(optimizer.workspace(), [pipeline.COMPRESSIONS[weights]]):
+            meter.book(each.name, optimizer.graph)
+        result = optimizer.result()
+        found.compression_error = measure_compression(baseline, ModelRunner(result)) if baseline else None
+    return result

@@ -1,0 +1,40 @@
+"""What an optimised model is held against, and which step is to blame if it differs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from graphdef.comparison.verification import Baseline, ModelRunner
+from graphdef.ir.names import parse_input
+from graphdef.model.model import Model
+from graphdef.model.selection import Choice
+from graphdef.transforms.optimizer import Optimizer
+
+
+def baseline_of(optimizer: Optimizer, result: Model, feeds: Mapping[str, Any] | None) -> Baseline:
+    """Removing dropout changes the results on purpose, so only what came after it can be checked."""
+    job, without_dropout = optimizer.job, optimizer.without_dropout
+    if optimizer.stripped_late:
+        return Baseline(note="its dropout could only be removed after other passes had changed it")
+    if feeds is not None:
+        bound = {parse_input(name) for name in job.bound}
+        feeds = {key: value for key, value in feeds.items() if parse_input(key) not in bound}
+    if without_dropout is None:
+        return Baseline.of(job.model, job.choice, optimizer.bound_arrays, result, feeds)
+    baseline = Baseline.of(without_dropout, Choice(), {}, without_dropout, feeds)
+    baseline.note = baseline.note or "against the frozen model without its dropout"
+    return baseline
+
+
+def first_step_to_differ(finished: Optimizer, baseline: Baseline) -> str:
+    """Do the job again, and compare after each step that changes anything."""
+    again, compared = Optimizer(finished.job), None
+    for step in again.steps():
+        revision = again.graph.revision, again.graph.library.revision
+        is_comparable = finished.without_dropout is None or again.without_dropout is not None
+        if revision != compared and is_comparable:
+            compared = revision
+            if baseline.compare(ModelRunner(again.result()), finished.job.keeps_checks).mismatch:
+                return step
+    return "unknown: the mismatch did not happen again"
