@@ -101,8 +101,8 @@ def did_you_mean(name: str, candidates: Iterable[str]) -> str:
 class Spelling:
     """How a message names what its reader should give. This is for Python; the command sets its own."""
 
-    def option(self, keyword: str, names: Sequence[str] | None) -> str:
-        return f"{keyword}={'' if names is None else list(names)}"
+    def option(self, keyword: str, value: Sequence[str] | bool | None) -> str:
+        return f"{keyword}={'' if value is None else value}"
 
     def cut(self, options: Sequence[str]) -> str:
         return f"extract(frozen, {', '.join(options)})"
@@ -111,9 +111,9 @@ class Spelling:
 SPELLING = ContextVar[Spelling]("spelling")
 
 
-def option(keyword: str, names: Sequence[str] | None = None) -> str:
+def option(keyword: str, value: Sequence[str] | bool | None = None) -> str:
     """`outputs=['y']`, or `--outputs y`."""
-    return SPELLING.get(Spelling()).option(keyword, names)
+    return SPELLING.get(Spelling()).option(keyword, value)
 
 
 def cut_of_frozen(ends: Mapping[str, Sequence[str]]) -> str:

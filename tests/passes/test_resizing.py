@@ -1,5 +1,8 @@
+import re
+
 import keras
 import numpy as np
+import onnxruntime
 import pytest
 import tensorflow as tf
 from click.testing import CliRunner
@@ -9,6 +12,7 @@ from graphdef.cli.app import cli
 
 from support import loaders, reference
 from support.op_cases import floats
+from support.retracing import outcome_of_edit, traced
 from support.tf1 import built, placeholder
 
 
@@ -41,9 +45,6 @@ def test_what_cannot_be_changed_is_named():
     model = gd.Model(built(lambda: plain(placeholder("x", [1, 4, 4, 2]))))
     with pytest.raises(gd.InvalidArgumentError, match=r"Cannot change.*'matmul'.*\[1,128\], \[32,6\]"):
         gd.edit(model, input_shapes={"x": [1, 8, 8, 2]})
-    sliced = gd.Model(built(lambda: tf.slice(placeholder("x", [1, 4]), [0, 0], [1, 2], name="head")))
-    with pytest.warns(gd.GraphWarning, match="Could not change 'head'"):
-        gd.edit(sliced, input_shapes={"x": [5, 4]})
 
 
 def test_a_saved_model_takes_the_new_batch_under_both_loaders(tmp_path):
@@ -92,9 +93,9 @@ def test_the_first_state_of_a_recurrent_layer_follows_the_batch_size(form, old, 
     np.testing.assert_allclose(reference.run(resized, "y:0", {"x:0": x}), want, atol=1e-5)
 
 
-def test_an_unknown_batch_size_is_refused_if_only_the_old_one_would_work():
+def test_examples_that_depend_on_their_position_are_refused():
     graph = built(lambda: placeholder("x", [2, 3]) + floats(2, 3))
-    with pytest.raises(gd.InvalidArgumentError, match=r"Cannot change what depends on the old shape.*'add'"):
+    with pytest.raises(gd.InvalidArgumentError, match="not independent"):
         gd.edit(graph, input_shapes={"x": [None, 3]})
 
 
@@ -128,22 +129,13 @@ def test_the_batch_is_found_again_where_it_was_joined_to_an_outer_axis(ending, o
 def test_height_and_width_are_found_again_after_they_were_joined():
     def build(batch, height, width):
         pixels = tf.reshape(placeholder("x", [batch, height, width, 2]), [batch, height * width, 2])
-        return tf.reshape(tf.nn.softmax(pixels, 1), [batch, height // 2, 2, width, 2])
+        return tf.reshape(tf.nn.softmax(pixels, 1), [batch, height, width, 2])
 
     resized = gd.edit(built(lambda: build(1, 4, 4)), input_shapes={"x": [3, 6, 10, 2]}).graph
     got, want = (
         reference.run(g, "y:0", {"x:0": floats(3, 6, 10, 2)}) for g in (resized, built(lambda: build(3, 6, 10)))
     )
     np.testing.assert_array_equal(got, want)
-
-
-def test_a_joined_axis_that_has_grown_since_is_not_guessed_at():
-    def build():
-        rows = tf.reshape(tf.transpose(placeholder("x", [2, 3, 4]), [1, 0, 2]), [6, 4])
-        return tf.reshape(tf.concat([rows, rows], 0), [6, 2, -1], name="unsure")
-
-    with pytest.raises(gd.InvalidArgumentError, match=r"'unsure'.*cannot be told where"):
-        gd.edit(built(build), input_shapes={"x": [4, 3, 4]})
 
 
 def test_a_constant_follows_the_input_that_it_meets():
@@ -166,3 +158,91 @@ def test_a_keras_lstm_that_was_exported_at_a_fixed_batch(new, tmp_path):
     for run in (loaders.run_in_session, loaders.run_as_object):
         want = np.concatenate([network(x[:2]), network(x[2:])])
         np.testing.assert_allclose(run(tmp_path / "new", {"x": x})["output_0"], want, atol=1e-5)
+
+
+def frames(x):
+    return tf.signal.frame(x, 4, 2)
+
+
+W = floats(3, 3, 2, 2)
+# A function, its old shape, the new one, and how the edit ends.
+EDITS = {
+    "map_fn": (lambda x: tf.map_fn(tf.sin, x), [1, 3], [4, 3], "looped"),
+    "map_fn of three": (lambda x: tf.map_fn(tf.sin, x), [3, 2], [None, 2], "looped"),
+    "time-major": (lambda x: tf.transpose(tf.map_fn(tf.sin, x), [1, 0, 2]), [2, 3, 4], [5, 3, 4], "looped"),
+    "saturated": (lambda x: tf.nn.softmax(x * 1e-9), [1, 4], [3, 4], "patched"),
+    "mean of a batch": (lambda x: tf.reduce_sum(x, 0) / 8, [8, 3], [2, 3], "not independent"),
+    "sum of one": (lambda x: tf.reduce_sum(x, 0), [1, 3], [2, 3], "sums them up"),
+    "centred": (lambda x: x - tf.reduce_mean(x, 0), [4, 3], [None, 3], "not independent"),
+    "narrower": (lambda x: x - tf.reduce_mean(x, 0), [None, None], [4, 3], "patched"),
+    "too narrow": (lambda x: x @ floats(4, 2), [None, None], [4, 3], "MatMul cannot take"),
+    "mean": (lambda x: tf.reduce_sum(x, 1) / x.shape[1], [1, 12], [1, 20], "'truediv/y'.*may hold the old size"),
+    "scaled sum": (lambda x: tf.reduce_sum(x * x.shape[1] ** -0.5, 1), [1, 12], [1, 20], "'mul/y'"),
+    "mean of any": (
+        lambda x: tf.reduce_sum(x, 1) / tf.cast(tf.shape(x)[1], x.dtype),
+        [None, 12],
+        [None, 20],
+        "patched",
+    ),
+    "frames": (frames, [1, 12], [1, 20], "may hold the old size"),
+    "windows": (lambda x: tf.reshape(x, [1, 3, 4]), [1, 12], [1, 24], "cannot be told where"),
+    "crop": (lambda x: tf.image.resize_with_crop_or_pad(x, 4, 4), [1, 6, 6, 2], [1, 10, 10, 2], "may hold"),
+    "pad": (lambda x: tf.pad(x, [[0, 0], [0, 16 - x.shape[1]]]), [1, 12], [1, 10], "pad up to a size"),
+    "last": (lambda x: x[:, x.shape[1] - 1], [1, 12], [1, 20], "may hold"),
+    "last of any": (lambda x: x[:, -1] + x[..., 0], [1, 12], [1, None], "patched"),
+    "upsampling": (lambda x: tf.image.resize(x, [x.shape[1] * 2] * 2), [1, 6, 6, 2], [1, 10, 10, 2], "a multiple"),
+    "resizing": (lambda x: tf.image.resize(x, [7, 7]), [1, 50, 50, 2], [1, None, None, 2], "patched"),
+    "gather": (lambda x: tf.gather(tf.reshape(x, [1, -1]), [5, 11], axis=1), [1, 6, 6], [1, 8, 8], "among the old"),
+    "global pool": (lambda x: tf.nn.avg_pool2d(x, x.shape[1], 1, "VALID"), [1, 6, 6, 2], [1, 8, 8, 2], "'ksize'"),
+    "positions": (lambda x: x + floats(12)[: x.shape[1]], [1, 12], [1, 1], "for each position"),
+    "samples": (lambda x: tf.nn.softmax(x), [12], [None], "patched"),
+    "rank": (lambda x: tf.reduce_sum(x, 1), [1, 4], [1, 4, 2], "traced for that rank"),
+    "tokens": (
+        lambda x: tf.reshape(tf.nn.conv2d(x, W, 2, "SAME"), [-1, (x.shape[1] // 2) * (x.shape[2] // 2), 2]),
+        [None, 8, 8, 2],
+        [None, None, None, 2],
+        "patched",
+    ),
+    "unknown op": (lambda x: tf.sort(x), [1, 12], [1, 20], "may hold|not known to take"),
+}
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_an_edit_is_right_or_refused(name):
+    function, old, new, expected = EDITS[name]
+    x = floats(*(size or 10 for size in new))
+    assert re.search(expected, outcome_of_edit(function, traced(function, old), new, x))
+
+
+def test_an_output_with_no_batch_axis_gets_one():
+    with pytest.warns(gd.GraphWarning, match="in a loop"):
+        edited = gd.edit(traced(lambda x: -x[0], [1, 3]), input_shapes={"x": [None, 3]})
+    np.testing.assert_array_equal(reference.run(edited.graph, "y:0", {"x:0": floats(2, 3)}), -floats(2, 3))
+
+
+@pytest.mark.parametrize("name", ["out", "out.onnx"])
+def test_a_loop_over_the_batch_reaches_each_loader(tmp_path, name):
+    import tf_keras
+
+    module = tf.Module()
+    module.norm = tf_keras.layers.LayerNormalization()
+    serve = tf.function(lambda x: {"y": module.norm(x)}).get_concrete_function(tf.TensorSpec([1, 3, 4], name="x"))
+    tf.saved_model.save(module, str(tmp_path / "m"), serve)
+    command, x = "edit" if name == "out" else "convert", floats(5, 3, 4)
+    result = CliRunner().invoke(cli, [command, f"{tmp_path}/m", f"{tmp_path}/{name}", "--input-shape", "x=?,3,4"])
+    assert result.exit_code == 0 and "in a loop over the batch" in result.stderr
+    if name == "out":
+        results = [run(tmp_path / name, {"x": x})["y"] for run in (loaders.run_in_session, loaders.run_as_object)]
+    else:
+        results = onnxruntime.InferenceSession(tmp_path / name).run(None, {"x": x})
+    for result in results:
+        np.testing.assert_allclose(result, module.norm(x), atol=1e-4)
+
+
+@pytest.mark.parametrize("arguments", ["edit m.pb out.pb", "convert m.pb out.onnx", "shapes m.pb --write out.pb"])
+def test_no_verify_writes_it_all_the_same(tmp_path, monkeypatch, arguments):
+    monkeypatch.chdir(tmp_path)
+    traced(lambda x: tf.reduce_sum(x, 1) / 12, [1, 12]).save("m.pb")
+    arguments = [*arguments.split(), "--input-shape", "x=1,20"]
+    assert "give --no-verify" in CliRunner().invoke(cli, arguments).stderr and len(list(tmp_path.iterdir())) == 1
+    assert CliRunner().invoke(cli, [*arguments, "--no-verify"]).exit_code == 0 and len(list(tmp_path.iterdir())) == 2

@@ -28,19 +28,22 @@ _SIGNATURE_EDITS = ("rename_signature", "rename_key", "add_signature")
 @click.option("--clear-devices", is_flag=True, help="Remove every device placement.")
 @click.option("--set-device", metavar="[PATTERN=]DEVICE", multiple=True, help="Place all nodes, or those that match.")
 @click.option("--strip-default-attrs", is_flag=True, help="Leave out attributes that are at their default.")
+@options.verification
 @options.computation
 @options.as_json
 def edit(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json: bool, **flags: Any) -> None:
     """Rename; change signatures, input shapes, weights and devices. Edits apply in the order of the options below."""
     from graphdef.transforms.edit import edit
 
-    if not any(value for name, value in flags.items() if name not in ("signature", "inputs", "outputs")):
+    if not any(
+        value for name, value in flags.items() if name not in ("signature", "inputs", "outputs", "verify", "feeds")
+    ):
         raise click.UsageError("Say what to edit; --help lists the edits.")
     if (flags["inputs"] or flags["outputs"]) and not flags["add_signature"]:
         raise click.UsageError("--inputs and --outputs go with --add-signature.")
     if Holds.SIGNATURES not in registry.for_name(dest).holds and any(flags[name] for name in _SIGNATURE_EDITS):
         raise InvalidArgumentError(f"{printable(dest)} can hold no signature; write a SavedModel or a .meta file")
-    flags["set_weights"] = read_feeds(flags["set_weights"])
+    flags |= {name: read_feeds(flags[name]) for name in ("set_weights", "feeds")}
     flags["set_device"] = {
         pattern or "*": device for pattern, _, device in (text.rpartition("=") for text in flags["set_device"])
     }

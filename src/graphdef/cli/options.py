@@ -31,9 +31,9 @@ _FLAGS = {
 
 
 class _AsFlags(Spelling):
-    def option(self, keyword: str, names: Sequence[str] | None) -> str:
+    def option(self, keyword: str, value: Sequence[str] | bool | None) -> str:
         flag = f"--{_FLAGS.get(keyword, keyword.replace('_', '-'))}"
-        return flag if names is None else f"{flag} {shlex.quote(','.join(names))}"
+        return flag if value is None or isinstance(value, bool) else f"{flag} {shlex.quote(','.join(value))}"
 
     def cut(self, options: Sequence[str]) -> str:
         return " ".join(["graphdef extract FROZEN.pb CUT.pb", *options])

@@ -22,6 +22,7 @@ from graphdef.shapes import Shape
 @options.input_shapes
 @click.option("--write", "dest", metavar="DEST", help="Write the model with the shapes in _output_shapes.")
 @click.option("--force", is_flag=True, help="Replace DEST if it exists.")
+@options.verification
 @options.computation
 @options.as_json
 def shapes(
@@ -29,6 +30,8 @@ def shapes(
     input_shapes: dict[str, Shape],
     dest: str | None,
     force: bool,
+    feeds: tuple[str, ...],
+    verify: bool,
     tags: Any,
     checkpoint: Any,
     as_json: bool,
@@ -39,7 +42,14 @@ def shapes(
 
     if dest is not None:
         files.check_destination(dest, force)
-    loaded, inferred, tensors = shapes_of(load(model, tags=tags, checkpoint=checkpoint), input_shapes, **choice)
+    loaded = load(model, tags=tags, checkpoint=checkpoint)
+    if dest is not None and input_shapes:
+        from graphdef.transforms.edit import edit
+
+        loaded = edit(
+            loaded, signature=choice["signature"], input_shapes=input_shapes, verify=verify, feeds=read_feeds(feeds)
+        )
+    loaded, inferred, tensors = shapes_of(loaded, input_shapes, **choice)
     report = describe_shapes(inferred, tensors)
     if dest is not None:
         inferred.record()

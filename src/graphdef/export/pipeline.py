@@ -16,6 +16,7 @@ from graphdef.errors import GraphWarning, VerificationError
 from graphdef.export.options import ExportOptions
 from graphdef.export.prepare import prepare
 from graphdef.export.target import A, Target
+from graphdef.ir.names import parse_input
 from graphdef.ir.output import Output
 from graphdef.model.model import Model
 from graphdef.model.selection import Choice
@@ -26,6 +27,7 @@ from graphdef.session.feeding import as_fed
 from graphdef.session.runner import Runner
 from graphdef.shapes import UNKNOWN
 from graphdef.transforms.edit import edit
+from graphdef.transforms.extract import extract
 from graphdef.transforms.optimizer import Job, Optimizer
 from graphdef.transforms.optimizer_checks import baseline_of
 
@@ -35,7 +37,7 @@ class Export(Generic[A]):
 
     def __init__(self, model: Model, target: Target[A], options: ExportOptions) -> None:
         if options.input_shapes:
-            model = edit(model, signature=options.signature, input_shapes=options.input_shapes)
+            model, options = _with_input_shapes(model, options)
         choice = Choice(options.signature, options.inputs, options.outputs)
         passes = pipeline.choose(None, (), (), exact=False)
         self._optimizer = Optimizer(Job(model, choice, options.bind or {}, passes, is_bounded=False))
@@ -88,9 +90,19 @@ class Export(Generic[A]):
             raise VerificationError(f"The {target.name} model does not give the original's results: {verdict.mismatch}")
         if not verdict.is_verified:
             warnings.warn(f"The {target.name} model is unverified: {verdict.reason}", GraphWarning, stacklevel=4)
-        elif options.input_shapes:
-            return replace(verdict, reason=verdict.reason or "against the model with its new input shapes")
         return verdict
+
+
+def _with_input_shapes(model: Model, options: ExportOptions) -> tuple[Model, ExportOptions]:
+    """The computation is cut out first, so that the rest of the model cannot stand in the way of the proof."""
+    part = extract(
+        model, signature=options.signature, inputs=options.inputs, outputs=options.outputs, bind=options.bind
+    )
+    shapes = {str(getattr(name, "name", name)): shape for name, shape in (options.input_shapes or {}).items()}
+    edited = edit(part, input_shapes=shapes, verify=options.verify, feeds=options.feeds)
+    bound = {parse_input(name) for name in options.bind or ()}
+    feeds = options.feeds and {key: value for key, value in options.feeds.items() if parse_input(key) not in bound}
+    return edited, replace(options, signature=None, inputs=None, outputs=None, bind=None, feeds=feeds)
 
 
 @dataclass

@@ -111,6 +111,7 @@ class Facts:
         self._of_node += [None] * (self.graph.num_node_ids - len(self._of_node))
         with np.errstate(all="ignore"):
             if node.op not in kinds.MERGE or not any(map(is_back_edge, node.in_edges)):
+                self._first_problems.pop(node, None)
                 self._visit(node)
 
     def forget(self, node: Node) -> None:

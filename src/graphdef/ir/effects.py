@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from graphdef.ir.function import called_by
 from graphdef.ir.library import FunctionLibrary
 from graphdef.ir.node import Node
-from graphdef.ir.traits import Effect, effect_of_op
+from graphdef.ir.traits import WRITES_LASTING_STATE, Effect, effect_of_op
 
 
 class Effects:
@@ -52,3 +52,12 @@ class Effects:
                 if known[name] not in known[caller]:
                     known[caller] |= known[name]
                     found.append(caller)
+
+
+def changes_state(nodes: Iterable[Node]) -> Node | None:
+    """One that writes to a variable, a table or a queue, here or in a function that it calls."""
+    for node in nodes:
+        functions = node.graph.library.reachable(called_by([node]), gradients=False)
+        if any(map(WRITES_LASTING_STATE.fullmatch, (node.op, *(op for f in functions for op in f.callees)))):
+            return node
+    return None

@@ -50,6 +50,10 @@ def effect_of_op(schema: OpSchema) -> Effect:
     return Effect.WRITES if schema.is_stateful or any(arg.is_ref for arg in schema.inputs) else Effect.NONE
 
 
+WRITES_LASTING_STATE = re.compile(
+    r"Assign\w*|(Resource)?(Sparse)?Apply\w+|(Resource)?(Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)|CountUpTo)"
+    r"|(Resource)?StridedSliceAssign|RngReadAndSkip|LookupTable(Import|Insert|Remove)\w*|Queue(En|De)queue\w*"
+)
 OVERWRITES_ITS_INPUT = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate"})
 COMMUTATIVE = frozenset({"AddV2", "Mul", "Equal", "NotEqual", "LogicalAnd", "LogicalOr"})
 """To the last bit. Add is not, since it joins strings too."""

@@ -136,6 +136,8 @@ def _is_leftover(node: Node, in_loops: frames.FrameMap) -> bool:
     """A marker of a cond's branch, or a variable of a loop whose other results are the ones in use."""
     if _producer(node).op in kinds.SWITCH:
         return node.op in kinds.SWITCH or bool(re.search(r"switch_[tf](_\d+)?$", node.name))
+    if node.op == "Identity" and (loop := _producer(node)).op in kinds.WHILE:
+        return any(tensor.uses for reader in loop.outputs for other in reader.consumers for tensor in other.outputs)
     if node.op in kinds.EXIT and node in in_loops.of_node:
         exits = [other for other in in_loops.of_node[node].nodes if other.op in kinds.EXIT]
         return any(edge.dst.is_op for other in exits for edge in other.out_edges)

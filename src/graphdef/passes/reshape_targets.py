@@ -29,15 +29,25 @@ class Joined(NamedTuple):
 
 
 def regrouped(
-    before: Sequence[int], after: Sequence[Dim], result: Sequence[int], free_axis: int | None, known: frozenset[Joined]
+    before: Sequence[int],
+    after: Sequence[Dim],
+    result: Sequence[int],
+    free_axis: int | None,
+    known: frozenset[Joined],
+    may_guess: bool = True,
 ) -> tuple[list[Dim], frozenset[Joined]]:
-    """The result for an input of shape `after`, and the joined axes in it. `free_axis` was written as -1."""
+    """The result for an input of shape `after`, and the joined axes in it. `free_axis` was written as -1.
+
+    It is a guess where a size of 1 goes, and which piece of a split axis grows, unless that is the free axis.
+    """
     placed: list[list[Factor]] = [[] for _ in result]
     for axis, (old, new) in enumerate(zip(before, after)):
         stride = math.prod(before[axis + 1 :])
         ones_before = sum(1 for other in range(axis) if math.prod(before[other:axis]) == 1) if old == 1 else 0
         for factor in _factors(old, new, known) if old != new else ():
             target, part = _place(factor._replace(stride=factor.stride * stride), result, free_axis, ones_before, known)
+            if not may_guess and target != free_axis and (factor.old == 1 or part.old != factor.old):
+                raise _unplaced(factor, result)
             placed[target].append(part)
     wanted = [_resized(size, factors) for size, factors in zip(result, placed)]
     joined = (Joined(old, new, tuple(factors)) for old, new, factors in zip(result, wanted, placed) if factors)
@@ -70,7 +80,11 @@ def _place(
             is_plain = all(factor[:2] in (f[:2] for f in other.factors) for other in known)
             if is_plain and not (factor.new or 0) % inner:
                 return axis, Factor(factor.old // inner, factor.new and factor.new // inner, 1)
-    raise InvalidArgumentError(
+    raise _unplaced(factor, result)
+
+
+def _unplaced(factor: Factor, result: Sequence[int]) -> InvalidArgumentError:
+    return InvalidArgumentError(
         f"it cannot be told where in {Shape(result)} a size of {factor.old} becomes {factor.new or '?'}"
     )
 

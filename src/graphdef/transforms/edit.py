@@ -44,10 +44,13 @@ def edit(
     clear_devices: bool = False,
     set_device: str | Mapping[str, str] | None = None,
     strip_default_attrs: bool = False,
+    verify: bool = True,
+    feeds: Mapping[str, Any] | None = None,
 ) -> Model:
     """A copy of the model with the edits of `graphdef edit`, made in the order of these arguments.
 
     The renamings map old names to new ones. `set_device` may map patterns of node names to devices.
+    New `input_shapes` are refused unless they are shown to be right, or `verify` is off. `feeds` are examples for that.
     """
     if (inputs or outputs) and not add_signature:
         raise InvalidArgumentError("Inputs and outputs are for a signature to add; name it too")
@@ -65,9 +68,9 @@ def edit(
         for name in [drop_signature] if isinstance(drop_signature, str) else drop_signature or ():
             del model.signatures[name]
         if input_shapes:
-            from graphdef.transforms.input_shapes import set_input_shapes  # no other edit needs the shape rules
+            from graphdef.transforms.input_shapes.api import set_input_shapes  # no other edit needs the shape rules
 
-            widened = set_input_shapes(model, input_shapes, signature)
+            widened = set_input_shapes(model, input_shapes, signature, verify, feeds)
         if set_weights:
             model.weights.update(set_weights)
         if clear_devices:
