@@ -172,7 +172,7 @@ def test_a_shape_of_a_trillion_sizes_is_a_problem_like_any_other(tmp_path):
 
 
 def test_an_endless_loop_is_tried_once(monkeypatch):
-    monkeypatch.setattr("graphdef.comparison.verification.TIME_LIMIT", 0.05)
+    monkeypatch.setattr("graphdef.comparison.tracing.TIME_LIMIT", 0.05)
     x = scalar(graph := gd.Graph())
     gd.make_function(graph, "is_small", [x], [graph.add_op("Equal", [x, x]).output()])
     gd.make_function(graph, "negate", [x], [-x])

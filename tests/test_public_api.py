@@ -134,6 +134,7 @@ def json_keys(folder):
     graph.add_op("ReadFile", [path], attrs={"_class": ["loc:@missing"]})
     gd.Model(graph).save(odd := folder / "odd.pb")
     np.save(image := folder / "image.npy", np.zeros((1, 28, 28, 1), "f"))
+    gd.edit(gd.load(EXAMPLE), set_weights={"dense/bias": np.arange(10)}).save(changed := folder / "changed.pb")
     table = export_with_a_table(folder / "table")
     for name, *arguments in [
         ["info", table, "--flops"],
@@ -142,6 +143,7 @@ def json_keys(folder):
         ["check", odd],
         ["audit", odd, folder / "missing"],
         ["diff", EXAMPLE, odd],
+        ["compare", EXAMPLE, changed],
         ["shapes", EXAMPLE],
         ["run", EXAMPLE, "--feed", f"image={image}", "--profile"],
         ["draw", EXAMPLE, folder / "drawn.dot"],

@@ -66,6 +66,7 @@ from .model.model import Model
 from .model.signatures import Signature
 from .reports.audit.findings import Finding, audit
 from .reports.check import check
+from .reports.compare import Comparison, compare
 from .reports.diff.graphs import Difference
 from .reports.diff.models import assert_equal_graphs, diff
 from .reports.draw.picture import draw
@@ -89,6 +90,7 @@ __version__: str
 __all__ = [
     "CONTROL_SLOT",
     "AttrPlaceholder",
+    "Comparison",
     "DType",
     "Difference",
     "Edge",
@@ -122,6 +124,7 @@ __all__ = [
     "bool",
     "check",
     "check_gradients",
+    "compare",
     "complex64",
     "complex128",
     "convert",

@@ -45,6 +45,7 @@ def test_a_wrong_pass_is_named_and_nothing_is_written(optimize, tmp_path):
     finally:
         algebra.RULES.pop()
     assert result.exit_code == 1 and "The pass 'algebra' changed the results: output 'y:0' is off by" in result.stderr
+    assert "The first tensor that differs is 'cond/Sin:0' (Sin)" in result.stderr
     assert not (tmp_path / "out.pb").exists()
 
 

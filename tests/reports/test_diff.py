@@ -71,9 +71,9 @@ def test_the_command_lists_weights_and_signatures(exports, tmp_path):
     assert cli.report("diff", *exports[:2]) == {"differences": [], "not_compared": None}
     assert cli.refusal("diff", exports[0], tmp_path / "edited").endswith("differ: 3 differences")
     assert cli.invoke("diff", exports[0], tmp_path / "edited").stdout.splitlines() == [
+        "~ weight 'w': 1 of 2 values changed, by at most 0.5",
         "+ signature 'predict'",
         "- signature 'serving_default'",
-        "~ weight 'w': 1 of 2 values changed, by at most 0.5",
     ]
 
 

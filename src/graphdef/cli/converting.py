@@ -23,6 +23,8 @@ _CHOICE = ("signature", "inputs", "outputs")
 @options.name_list("--inputs-as-nchw", "KEY,...", "For ONNX: images to take with their channels first.")
 @options.input_shapes
 @options.bindings
+@options.strip_training
+@options.state_as_io
 @options.verification
 @options.computation
 @options.as_json
@@ -35,7 +37,7 @@ def convert(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_jso
     """
     source_of, keywords = click.get_current_context().get_parameter_source, registry.for_name(dest).keywords
     given = {name: value for name, value in flags.items() if source_of(name) is not ParameterSource.DEFAULT}
-    if misplaced := [option(name) for name in given if name not in (*keywords, *_CHOICE)]:
+    if misplaced := [option(name) for name in given if name not in (*keywords, *_CHOICE, *converting.FOR_INFERENCE)]:
         raise click.UsageError(f"The format of DEST takes no {', '.join(misplaced)}.")
     model = open_for(src, dest, force, tags, checkpoint)
     if "ahead" in keywords and forking.can_fork():

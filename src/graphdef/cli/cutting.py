@@ -33,6 +33,7 @@ def extract(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_jso
 @click.command()
 @options.source_and_destination
 @options.bindings
+@options.state_as_io
 @options.computation
 @options.as_json
 def freeze(src: str, dest: str, force: bool, tags: Any, checkpoint: Any, as_json: bool, **choice: Any) -> None:

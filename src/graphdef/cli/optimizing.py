@@ -42,7 +42,8 @@ def _list_passes(context: click.Context, _parameter: click.Parameter, wanted: bo
 @click.command()
 @options.source_and_destination
 @options.bindings
-@click.option("--strip-training", is_flag=True, help="Remove dropout, asserts and debug ops.")
+@options.strip_training
+@options.state_as_io
 @click.option("--nhwc", is_flag=True, help="Turn NCHW ops into NHWC.")
 @click.option("--weights", type=click.Choice(["float16", "int8"]), help="Store weights in fewer bits.")
 @click.option("--exact", is_flag=True, help="Leave out what changes rounding: folding into weights.")

@@ -166,3 +166,13 @@ def bindings(function: F) -> F:
 def verification(function: F) -> F:
     help = "Do not run the result against the original."
     return _apply(function, feeds, click.option("--no-verify", "verify", flag_value=False, default=True, help=help))
+
+
+def strip_training(function: F) -> F:
+    help = "Remove dropout, noise, augmentation, asserts and debug ops."
+    return click.option("--strip-training", is_flag=True, help=help)(function)
+
+
+def state_as_io(function: F) -> F:
+    help = "Make each variable v that the model writes an input v and an output new_v."
+    return click.option("--state-as-io", is_flag=True, help=help)(function)

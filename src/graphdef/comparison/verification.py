@@ -11,21 +11,19 @@ import numpy as np
 
 from graphdef.comparison.sample_inputs import NoSample, another_draw, candidate_feeds, jittered, with_both_sides
 from graphdef.comparison.tolerance import Deviation, Tolerance, differences, is_inexact
+from graphdef.comparison.tracing import ModelRunner
 from graphdef.errors import GraphError, InvalidArgumentError, UnsupportedError, counted, listed, option, quoted
 from graphdef.ir.effects import Effects
 from graphdef.ir.names import parse_input
 from graphdef.ir.output import Output
 from graphdef.ir.traits import Effect
 from graphdef.model.model import Model
-from graphdef.model.selection import Choice, select
-from graphdef.model.signatures import Signature
+from graphdef.model.selection import Choice
 from graphdef.runtime.steps import EffectLog, TimeLimitError
-from graphdef.session.computation import opened_up
+from graphdef.session.computation import ready_to_run
 from graphdef.session.feeding import feeds_for
 from graphdef.session.runner import Runner
-from graphdef.session.session import Session
 
-TIME_LIMIT = 30.0
 _RETRIES = 12
 _NOISE_RUNS, _NOISE_MARGIN = 3, 8
 _RANDOM = "its results are random"
@@ -53,23 +51,12 @@ class Verdict:
     mismatch: str | None = None
     reason: str | None = None
     """Why nothing was compared, or what the comparison left out."""
+    feeds: Arrays | None = field(default=None, repr=False, compare=False)
+    """The inputs of the mismatch."""
 
     @property
     def is_verified(self) -> bool:
         return self.runs > 0 and self.mismatch is None
-
-
-class ModelRunner:
-    """On our own runtime. Each run has a session of its own, and so starts from the state that loading gives."""
-
-    def __init__(self, model: Model, ends: Signature | None = None, bound: Arrays | None = None) -> None:
-        self.model, self.ends, self.bound = model, ends or next(iter(model.signatures.values())), bound or {}
-
-    def run(self, feeds: Mapping[str, Any], effects: EffectLog | None = None) -> Arrays:
-        session = Session(self.model)
-        session._effect_log = effects
-        given = feeds_for(self.model.graph, self.ends, {**feeds, **self.bound})
-        return dict(session.run(dict(self.ends.outputs), given, time_limit=TIME_LIMIT))
 
 
 @dataclass
@@ -88,13 +75,12 @@ class Baseline:
         cls, model: Model, choice: Choice, bound: Arrays, result: Model, feeds: Mapping[str, Any] | None
     ) -> Baseline:
         """`result` says which inputs there are, and with which shapes. `bound` are those that it no longer has."""
-        model = opened_up(model, *choice, list(bound))
-        original, (ends,) = select(model.meta, *choice), result.signatures.values()
+        (model, original), (ends,) = ready_to_run(model, choice, list(bound)), result.signatures.values()
         nodes = model.graph.ancestors(original.outputs.values())
         may_vary = Effect.RANDOM in Effects(model.graph.library).of_all(nodes)
         baseline = cls(original=ModelRunner(model, original, bound), may_vary=may_vary, is_made_up=feeds is None)
         if feeds is not None:
-            feeds = _by_key(model, original, feeds)
+            feeds = by_key(model, original, feeds)
             _refuse_other_than_inputs(result, feeds)
         try:
             for candidate in candidate_feeds(result, ends) if feeds is None else [feeds]:
@@ -113,7 +99,7 @@ class Baseline:
         outcome = outcome_of(self.original, given)
         if self.may_vary and _deviation(self.original.run(given), outcome.values, Tolerance()).fault:
             raise NoSample(_RANDOM)
-        if not any(map(_is_telling, outcome.values.values())):
+        if not any(map(is_telling, outcome.values.values())):
             raise NoSample("its results are all empty, infinite or NaN")
         return outcome
 
@@ -163,7 +149,7 @@ class Baseline:
             mismatch = mismatch or self._other_effects(got.effects, wanted.effects, keeps_checks, tolerance)
             largest = max(largest, error)
             if mismatch:
-                return Verdict(len(self.cases), largest, mismatch)
+                return Verdict(len(self.cases), largest, mismatch, feeds=given)
         return Verdict(len(self.cases), largest, reason=self.note)
 
     def _is_chance(self, runner: Runner, given: Arrays, wanted: Arrays, tolerance: Tolerance) -> bool:
@@ -220,12 +206,12 @@ def _refuse_other_than_inputs(result: Model, feeds: Mapping[str, Any]) -> None:
             )
 
 
-def _by_key(model: Model, ends: Any, feeds: Mapping[str, Any]) -> Arrays:
+def by_key(model: Model, ends: Any, feeds: Mapping[str, Any]) -> Arrays:
     keys: dict[Output, str] = {tensor: key for key, tensor in ends.inputs.items()}
     return {keys.get(tensor, tensor.name): value for tensor, value in feeds_for(model.graph, ends, feeds).items()}
 
 
-def _is_telling(value: Any) -> bool:
+def is_telling(value: Any) -> bool:
     return (
         isinstance(value, np.ndarray) and value.size > 0 and (not is_inexact(value) or bool(np.isfinite(value).any()))
     )

@@ -25,6 +25,8 @@ class ExportOptions:
     outputs: TensorSpec = None
     input_shapes: InputShapes | None = None
     bind: Mapping[str, Any] | None = None
+    strip_training: bool = False
+    state_as_io: bool = False
     verify: bool = True
     feeds: Mapping[str, Any] | None = None
     ahead: Ahead | None = None

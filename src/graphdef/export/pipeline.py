@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any, Generic
 
 from graphdef import files
+from graphdef.comparison.first_difference import where_they_part
+from graphdef.comparison.tracing import Traceable
 from graphdef.comparison.verification import Baseline, Verdict
 from graphdef.errors import GraphWarning, VerificationError
 from graphdef.export.options import ExportOptions
 from graphdef.export.prepare import prepare
 from graphdef.export.target import A, Target
-from graphdef.ir.names import parse_input
 from graphdef.ir.output import Output
 from graphdef.model.model import Model
 from graphdef.model.selection import Choice
@@ -26,20 +27,23 @@ from graphdef.runtime.steps import EffectLog
 from graphdef.session.feeding import as_fed
 from graphdef.session.runner import Runner
 from graphdef.shapes import UNKNOWN
+from graphdef.transforms.bound_inputs import without_bound
 from graphdef.transforms.edit import edit
 from graphdef.transforms.extract import extract
+from graphdef.transforms.optimize import optimize
 from graphdef.transforms.optimizer import Job, Optimizer
 from graphdef.transforms.optimizer_checks import baseline_of
+from graphdef.transforms.state import with_state_as_io
 
 
 class Export(Generic[A]):
     """Call one of `emit`, `emit_verified` and `write`, once."""
 
     def __init__(self, model: Model, target: Target[A], options: ExportOptions) -> None:
-        if options.input_shapes:
-            model, options = _with_input_shapes(model, options)
+        if options.input_shapes or options.state_as_io:
+            model, options = _edited(model, options)
         choice = Choice(options.signature, options.inputs, options.outputs)
-        passes = pipeline.choose(None, (), (), exact=False)
+        passes = pipeline.choose(None, (), ["strip-training"] * options.strip_training, exact=False)
         self._optimizer = Optimizer(Job(model, choice, options.bind or {}, passes, is_bounded=False))
         self._target, self._options = target, options
 
@@ -70,11 +74,11 @@ class Export(Generic[A]):
     def _early_baseline(self) -> AbstractContextManager[Callable[[], Baseline | None]]:
         """With inputs to be made up, the original can run before anything else is known."""
         options, optimizer = self._options, self._optimizer
-        if options.ahead is None or not options.verify or options.feeds is not None:
+        if options.ahead is None or options.strip_training or not options.verify or options.feeds is not None:
             return nullcontext(lambda: None)
         return options.ahead(lambda: baseline_of(optimizer, optimizer.result(), None))
 
-    def _verify(self, runner: Runner, early: Baseline | None = None) -> Verdict:
+    def _verify(self, runner: Traceable, early: Baseline | None = None) -> Verdict:
         """The target's runtime must give what ours makes of the original."""
         options, target = self._options, self._target
         if not options.verify:
@@ -85,24 +89,31 @@ class Export(Generic[A]):
 
         verdict = against(early) if early and (early.cases or early.note) else None
         if verdict is None or verdict.mismatch:  # to judge a mismatch, the original must be at hand
-            verdict = against(baseline_of(self._optimizer, self._prepared.optimized, options.feeds))
-        if verdict.mismatch:
-            raise VerificationError(f"The {target.name} model does not give the original's results: {verdict.mismatch}")
+            verdict = against(baseline := baseline_of(self._optimizer, self._prepared.optimized, options.feeds))
+            if verdict.mismatch:
+                fault = f"{verdict.mismatch}{where_they_part(baseline, runner, verdict)}"
+                raise VerificationError(f"The {target.name} model does not give the original's results: {fault}")
         if not verdict.is_verified:
             warnings.warn(f"The {target.name} model is unverified: {verdict.reason}", GraphWarning, stacklevel=4)
         return verdict
 
 
-def _with_input_shapes(model: Model, options: ExportOptions) -> tuple[Model, ExportOptions]:
-    """The computation is cut out first, so that the rest of the model cannot stand in the way of the proof."""
-    part = extract(
-        model, signature=options.signature, inputs=options.inputs, outputs=options.outputs, bind=options.bind
+def _edited(model: Model, options: ExportOptions) -> tuple[Model, ExportOptions]:
+    """The computation is cut out first, so that the rest of the model cannot stand in the way of a proof."""
+    choice, feeds = (
+        Choice(options.signature, options.inputs, options.outputs),
+        without_bound(options.feeds, options.bind),
     )
-    shapes = {str(getattr(name, "name", name)): shape for name, shape in (options.input_shapes or {}).items()}
-    edited = edit(part, input_shapes=shapes, verify=options.verify, feeds=options.feeds)
-    bound = {parse_input(name) for name in options.bind or ()}
-    feeds = options.feeds and {key: value for key, value in options.feeds.items() if parse_input(key) not in bound}
-    return edited, replace(options, signature=None, inputs=None, outputs=None, bind=None, feeds=feeds)
+    if options.state_as_io:
+        model = with_state_as_io(model, choice, options.bind, options.verify)
+    else:
+        model = extract(model, **choice._asdict(), bind=options.bind)
+    if options.input_shapes and options.strip_training:  # the examples of a random model cannot be compared
+        model = optimize(model, passes=["strip-training", "prune"], verify=False)
+    if options.input_shapes:
+        shapes = {str(getattr(name, "name", name)): shape for name, shape in options.input_shapes.items()}
+        model = edit(model, input_shapes=shapes, verify=options.verify, feeds=feeds)
+    return model, replace(options, signature=None, inputs=None, outputs=None, bind=None, feeds=feeds)
 
 
 @dataclass

@@ -12,6 +12,7 @@ from graphdef.ir.graph import Graph
 from graphdef.model.model import Model
 from graphdef.model.signatures import Signature
 from graphdef.rewrite.raising import raise_control_flow
+from graphdef.transforms.bound_inputs import settle_defaults
 from graphdef.transforms.freeze import untie_outputs
 from graphdef.transforms.optimizer import Optimizer
 
@@ -33,9 +34,7 @@ def prepare(optimizer: Optimizer, target_name: str) -> Prepared:
         pass
     optimized = optimizer.result()
     part.stop_listening_to(graph)
-    for node in graph.select(op="PlaceholderWithDefault"):
-        if node.output() not in part.ends.inputs.values():
-            graph.redefine(node, "Identity", node.inputs)
+    settle_defaults(part, always=True)
     if looping := [tensor.name for tensor in part.ends.outputs.values() if frames.gives_into_loop(tensor.node)]:
         raise UnsupportedError(f"{target_name} cannot give a tensor from inside a loop as an output: {listed(looping)}")
     names = part.ends.names()["outputs"]

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
 from graphdef.comparison.tolerance import Tolerance
+from graphdef.comparison.tracing import Traceable
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
 from graphdef.model.signatures import Signature
 from graphdef.rewrite.patterns import Rule
-from graphdef.session.runner import Runner
 
 
 class Artifact(Protocol):
@@ -30,7 +30,7 @@ class Artifact(Protocol):
 
     def write(self, path: Path) -> None: ...
 
-    def runner(self, path: Path | None = None) -> Runner:
+    def runner(self, path: Path | None = None) -> Traceable:
         """In the real runtime, for a check. From the file at `path` if it has been written there."""
 
 

@@ -14,6 +14,7 @@ from graphdef.model.origin import Holds, Origin
 from graphdef.schema.registry import OpRegistry
 
 if TYPE_CHECKING:
+    from graphdef.comparison.tracing import Traceable
     from graphdef.comparison.verification import Verdict
     from graphdef.session.runner import Backend
 
@@ -74,6 +75,10 @@ class Format:
     def write(self, model: Model, path: Path, overwrite: bool, options: Any) -> Written:
         """Whole or not at all, as `files.staged` does it."""
         raise NotImplementedError
+
+    def runner(self, path: Path, head: bytes) -> Traceable | None:
+        """For a file of this format that its own runtime can run."""
+        return None
 
     def backends(self) -> Mapping[str, Backend]:
         """Its runtimes, by the names that `Session` takes."""

@@ -14,6 +14,9 @@ from graphdef.model.origin import Holds
 from graphdef.model.selection import TensorSpec
 from graphdef.model.signatures import DEFAULT_SIGNATURE
 
+FOR_INFERENCE = ("strip_training", "state_as_io")
+"""Options that any format takes. They freeze one computation."""
+
 
 def convert(
     model: Model | Graph,
@@ -32,8 +35,15 @@ def convert(
     model, format = as_model(model), registry.for_name(path)
     is_chosen = bool(signature or inputs or outputs)
     is_to_be_served = Holds.STATE in format.holds and holds(model, Holds.GRAPH) and not holds(model, Holds.STATE)
+    for_inference = {name: options.pop(name) for name in FOR_INFERENCE if options.get(name)}
+    options = {name: value for name, value in options.items() if name not in FOR_INFERENCE}
+    choice: dict[str, Any] = {"signature": signature, "inputs": inputs, "outputs": outputs}
     if "signature" in format.keywords:
-        options |= {"signature": signature, "inputs": inputs, "outputs": outputs}
+        options |= choice | for_inference
+    elif for_inference:
+        from graphdef.transforms.optimize import optimize
+
+        model = optimize(model, **choice, **for_inference, passes=["prune"])
     elif is_chosen and Holds.SIGNATURES not in format.holds:
         raise InvalidArgumentError("That format holds no signature; to cut out inputs and outputs, use `extract`")
     elif is_chosen or is_to_be_served:

@@ -19,6 +19,7 @@ from graphdef.model.origin import Holds
 from graphdef.schema.registry import OpRegistry
 
 if TYPE_CHECKING:
+    from graphdef.comparison.tracing import Traceable
     from graphdef.session.runner import Backend
 
 FORMATS: list[Format] = [
@@ -77,6 +78,12 @@ def write(model: Model, destination: files.StrPath, overwrite: bool, options: Ma
     if "/" not in format.suffixes and os.path.isdir(path):
         raise InvalidArgumentError(f"Cannot write {files.shown(path)}: a folder of that name is in the way")
     return format.write(model, path, overwrite, format.options(**given))
+
+
+def foreign_runner(path: files.StrPath) -> Traceable | None:
+    """For a file of another runtime's format, in that runtime."""
+    head = files.read_head(file := files.as_path(path), _HEAD_BYTES)
+    return next(filter(None, (each.runner(file, head) for each in FORMATS)), None)
 
 
 def backends() -> dict[str, Backend]:

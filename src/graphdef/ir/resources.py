@@ -42,3 +42,8 @@ def resources_of(nodes: Iterable[Node]) -> set[ResourceId]:
         if not function.schema.attrs and not function.callees.isdisjoint(kinds.TABLE | kinds.VARIABLE):
             nodes += function.body.op_nodes()
     return {resource_id(node) for node in nodes if holds_state(node)}
+
+
+def is_seed_state(node: Node) -> bool:
+    """Whether it is the variable that a Keras 3 layer moves on at each draw."""
+    return node.op == "VarHandleOp" and "seed_generator" in resource_id(node)[1]

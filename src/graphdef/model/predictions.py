@@ -40,7 +40,19 @@ def find_predictions(working: list[Node], inputs: list[Node], in_loops: FrameMap
     after_finals = computed_from(finals)
     unread = [node for node in last if not any(edge.dst in results for edge in node.out_edges)]
     meeting_labels = [node for node in unread if any(edge.dst in in_loss for edge in node.out_edges)]
-    return [*finals, *(node for node in meeting_labels if node not in after_finals)]
+    return [
+        *(_reshaped(node, results) for node in finals),
+        *(node for node in meeting_labels if node not in after_finals),
+    ]
+
+
+def _reshaped(final: Node, results: set[Node]) -> Node:
+    """TensorFlow 1 flattens a tensor for a softmax, and gives the result its shape back."""
+    while len(readers := [edge for edge in final.out_edges if edge.dst in results]) == 1:
+        if readers[0].dst.op not in ("Reshape", "Transpose") or readers[0].dst_input:
+            break
+        final = readers[0].dst
+    return final
 
 
 def _is_setting(node: Node) -> bool:

@@ -7,6 +7,7 @@ y = Mul(b, 1)
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from graphdef.ir.node import Node
 from graphdef.ir.output import Output
 from graphdef.rewrite.patch import Patch
 from graphdef.rewrite.patterns import Pattern, const, one_of, op, rule
+from graphdef.rules.facts import UnknownInt
+from graphdef.shapes import Dim
 from graphdef.tensors import Array
 
 _RESHAPES = ("Reshape", "Squeeze", "ExpandDims")
@@ -78,8 +81,24 @@ def same_shape(patch: Patch) -> Output | None:
 
 
 @rule(op("Reshape", op(_RESHAPES, name="inner"), "target"))
-def reshape_of_reshape(patch: Patch, inner: Node, target: Output) -> Output:
+def reshape_of_reshape(patch: Patch, inner: Node, target: Output) -> Output | None:
+    """For an empty tensor, a -1 beside a 0 is worked out from the sizes that are not 0. So those must not change."""
+    before, between = (patch.shape(tensor).dims for tensor in (inner.inputs[0], inner.output()))
+    sizes = patch.fact(target).elements()
+    if inner.op == "Reshape" and not _are_alike_when_empty(before, between):
+        listed = [] if sizes is None else list(sizes.flat)
+        may_be_free = sum(size == -1 or (isinstance(size, UnknownInt) and size.of is None) for size in listed)
+        may_be_zero = sum(isinstance(size, UnknownInt) or size == 0 for size in listed)
+        if sizes is None or (may_be_free and may_be_zero > (-1 not in listed)):
+            return None
     return patch.like(patch.node, inner.inputs[0], target)
+
+
+def _are_alike_when_empty(before: tuple[Dim, ...] | None, after: tuple[Dim, ...] | None) -> bool:
+    if before is None or 0 in before or None not in before:
+        return before is not None and 0 not in before
+    has_one_unknown = after is not None and before.count(None) == after.count(None) == 1
+    return has_one_unknown and math.prod(filter(None, before)) == math.prod(filter(None, after or ()))
 
 
 @rule(

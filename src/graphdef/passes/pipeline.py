@@ -45,7 +45,12 @@ def _prune(space: Workspace) -> None:
 PASSES = {
     each.name: each
     for each in (
-        Pass("strip-training", "remove dropout, asserts and debug ops", strip_training, is_default=False),
+        Pass(
+            "strip-training",
+            "remove dropout, noise, augmentation, asserts and debug ops",
+            strip_training,
+            is_default=False,
+        ),
         Pass("identities", "remove identities, no-ops and redundant control edges", remove_identities),
         Pass(
             "fold-constants",

@@ -1,4 +1,4 @@
-"""Remove what only training and debugging need: dropout, assertions, numeric checks, prints and gradient markers.
+"""Remove what only training and debugging need: dropout, noise, checks, prints and gradient markers.
 
 keep = GreaterEqual(RandomUniform(), 0.2)
 y = SelectV2(keep, Mul(x, 1.25), 0)          ->    y = Identity(x)
@@ -78,19 +78,38 @@ def idle_dropout(patch: Patch, x: Output, rate: Any = None, keep: Any = None, sc
     return x if keeps_shape and _number(patch, scale if keep is None else keep) == 1 else None
 
 
+_NORMAL = op(("RandomStandardNormal", "StatelessRandomNormal", "StatelessRandomNormalV2"))
+_SPREAD = op("Mul", _NORMAL, "deviation")
+
+
+@rule(one_of(op(_ADD, "x", one_of(op(_ADD, _SPREAD, _ZERO), _SPREAD)), op("Mul", "x", op(_ADD, _SPREAD, _ONE))))
+def gaussian_noise(patch: Patch, x: Output, deviation: Output) -> Output | None:
+    """Of a fixed size, and around the neutral element."""
+    is_fixed = _number(patch, deviation) is not None and patch.fact(x).value is None
+    return x if is_fixed and patch.shape(x).rank == patch.shape(patch.node.output()).rank else None
+
+
+_SATURATION = const(where=lambda c: c.size == 1 and math.isclose(c.item(), -1.7581, rel_tol=1e-2))  # of SELU
+
+
+@rule(op(_ADD, op("Mul", const(), op(_ADD, op("Mul", "x", op("Cast", _KEPT)), op("Mul", _SATURATION, "_"))), const()))
+def alpha_dropout(patch: Patch, x: Output, rate: Output) -> Output:
+    return x
+
+
 @rule(op(("CheckNumerics", "CheckNumericsV2", "Print", "DebugIdentity", "DebugIdentityV2", "DebugIdentityV3")))
 def debugging(patch: Patch) -> Output:
     return patch.node.inputs[0]
 
 
 def strip_training(space: Workspace) -> int:
-    """Returns how many dropouts it removed."""
+    """Returns how many dropouts and noises it removed."""
     drop_overrides(space.graph)
-    fired = run_rules(space, [dropout, dropout_by_floor, debugging])
+    fired = run_rules(space, [dropout, dropout_by_floor, alpha_dropout, gaussian_noise, debugging])
     for node in space.graph.select(op=("Assert", "PrintV2")):
         _silence(space, node)
     space.forget()
-    return fired[dropout.name] + fired[dropout_by_floor.name]
+    return fired.total() - fired[debugging.name]
 
 
 def _silence(space: Workspace, check: Node) -> None:

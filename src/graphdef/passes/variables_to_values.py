@@ -104,11 +104,15 @@ class Retyper:
             graph.redefine(node, "Equal", [rank, rank])  # true, and in the same branch and loop as before
         else:
             writes = node.schema is not None and Effect.WRITES in Effects(graph.library).of(node)
+            advice = (
+                f"It seeds a random layer, which {option('strip_training')} removes in `optimize` and `convert`"
+                if "seed_generator" in variable.name
+                else f"Make it an input and an output with {option('state_as_io')}, switch its branch off with "
+                f"{option('bind')}, choose other {option('outputs')}, or keep it by extracting to a SavedModel"
+            )
             raise UnsupportedError(
                 f"Cannot freeze variable {quoted(variable.name)}: the outputs depend on {node}, which "
-                + ("writes to it" if writes else "needs it as a variable")
-                + f". Switch its branch off with {option('bind')}, choose other {option('outputs')}, "
-                "or keep it a variable by extracting to a SavedModel"
+                f"{'writes to it' if writes else 'needs it as a variable'}. {advice}"
             )
 
     def _visit_while(self, node: Node, given: dict[int, Frozen]) -> dict[int, Frozen]:

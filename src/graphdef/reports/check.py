@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from graphdef.errors import GraphError, UnsupportedError, quoted
+from graphdef.errors import GraphError, UnsupportedError, option, quoted
 from graphdef.inference.api import shape_problems
 from graphdef.ir import kinds
+from graphdef.ir.effects import Effects
 from graphdef.ir.function import Function, called_by
 from graphdef.ir.graph import Graph
 from graphdef.ir.names import parse_input
 from graphdef.ir.node import Node
 from graphdef.ir.placeholders import declared_shape
 from graphdef.ir.problems import Problem
-from graphdef.ir.resources import ResourceId, resource_id, resources_of
+from graphdef.ir.resources import ResourceId, is_seed_state, resource_id, resources_of
+from graphdef.ir.traits import Effect
 from graphdef.model.meta_graph import MetaGraph
 from graphdef.model.model import Model, as_model, holds
 from graphdef.model.origin import Holds
 from graphdef.model.side_files import asset_place
-from graphdef.model.signatures import Tensors
+from graphdef.model.signatures import Signature, Tensors
 from graphdef.model.variables import Bindings
 from graphdef.proto import SignatureDef, TensorInfo
 
@@ -32,7 +34,7 @@ def check(model: Model | Graph, *, allow_custom_ops: bool = False) -> list[Probl
     problems = []
     for meta in model.meta_graphs:
         found = [*_graph_problems(meta), *_reference_problems(meta), *_variable_problems(model, meta)]
-        found += [*_asset_problems(model, meta), *_table_problems(model, meta)]
+        found += [*_asset_problems(model, meta), *_table_problems(model, meta), *_random_signatures(meta)]
         if len(model.meta_graphs) > 1:
             found = [replace(problem, tags=tuple(meta.tags)) for problem in found]
         problems += found
@@ -98,10 +100,21 @@ def _infos(signature: SignatureDef) -> list[tuple[str, TensorInfo]]:
     return [(key, side[key]) for side in (signature.inputs, signature.outputs) for key in sorted(side)]
 
 
-def _served_nodes(meta: MetaGraph) -> list[Node]:
-    sides = (signature.outputs for signature in meta.signatures.values())
+def _served_nodes(meta: MetaGraph, signatures: Iterable[Signature] | None = None) -> list[Node]:
+    sides = (signature.outputs for signature in signatures or meta.signatures.values())
     names = [name for side in sides if isinstance(side, Tensors) for name in side.tensor_names().values()]
     return meta.graph.ancestors(filter(None, (meta.graph.find(parse_input(name)[0]) for name in names)))
+
+
+def _random_signatures(meta: MetaGraph) -> Iterator[Problem]:
+    """Mostly a model that was traced for training."""
+    effects = Effects(meta.graph.library)
+    for name, signature in meta.signatures.items():
+        for node in _served_nodes(meta, [signature]):
+            if is_seed_state(node) or Effect.RANDOM in effects.of(node):
+                advice = f"if that is for training, {option('strip_training')} removes it"
+                yield Problem("warning", node.name, f"it makes signature {quoted(name)} random; {advice}", "random")
+                break
 
 
 def _table_problems(model: Model, meta: MetaGraph) -> Iterator[Problem]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from graphdef import dtypes
 from graphdef.errors import GraphError, GraphWarning, printable
@@ -25,6 +26,9 @@ from graphdef.model.weights import VariableWeights, WeightSpec
 from graphdef.reports.text import size_text, table, wrapped
 from graphdef.schema.registry import is_builtin
 from graphdef.shapes import UNKNOWN, Shape
+
+if TYPE_CHECKING:
+    from graphdef.inference.engine import Facts
 
 Json = dict[str, Any]
 
@@ -76,11 +80,12 @@ def _describe(model: Model, meta: MetaGraph) -> Json:
     roles = guess_roles(graph)
     if has_only_methods(meta):  # what its graph ends in are variables, and no results
         roles = Roles([], [], roles.support)
+    shapes = _Shapes(graph)
     signatures = {
         name: {
             "method_name": signature.method_name,
-            "inputs": _side(signature.inputs),
-            "outputs": _side(signature.outputs),
+            "inputs": _side(signature.inputs, known_shape),
+            "outputs": _side(signature.outputs, shapes.of),
         }
         for name, signature in meta.signatures.items()
     }
@@ -95,8 +100,8 @@ def _describe(model: Model, meta: MetaGraph) -> Json:
         "producer": graph.versions.producer,
         "tensorflow_version": meta.proto.meta_info_def.tensorflow_version or None,
         "signatures": signatures,
-        "inputs": [_tensor(tensor) for tensor in roles.inputs if tensor.name not in meta.assets],
-        "outputs": [_tensor(tensor) for tensor in roles.outputs],
+        "inputs": [_tensor(tensor, known_shape) for tensor in roles.inputs if tensor.name not in meta.assets],
+        "outputs": [_tensor(tensor, known_shape if signatures else shapes.of) for tensor in roles.outputs],
         "ops": _most_common_first(ops),
         "function_ops": _most_common_first(function_ops),
         "parameters": sum(spec.shape.num_elements or 0 for spec in weights),
@@ -141,16 +146,36 @@ def _typed(dtype: dtypes.DType, shape: Shape) -> Json:
     return {"dtype": dtype.base.name if dtype.is_known else None, "shape": shape.as_list()}
 
 
-def _tensor(tensor: Output) -> Json:
-    return {"name": tensor.name, **_typed(tensor.dtype, _or_unknown(known_shape, tensor))}
+class _Shapes:
+    """What the file records, or else what can be inferred. Inference is imported and run only if it is needed."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    @cached_property
+    def _inferred(self) -> Facts | None:
+        from graphdef.inference.engine import Inferrer
+
+        try:
+            return Inferrer().infer(self._graph)
+        except GraphError:
+            return None
+
+    def of(self, tensor: Output) -> Shape:
+        recorded = known_shape(tensor)
+        return self._inferred.of(tensor).shape if recorded.rank is None and self._inferred else recorded
 
 
-def _side(tensors: Any) -> Json:
+def _tensor(tensor: Output, shape_of: Callable[[Output], Shape]) -> Json:
+    return {"name": tensor.name, **_typed(tensor.dtype, _or_unknown(shape_of, tensor))}
+
+
+def _side(tensors: Any, shape_of: Callable[[Output], Shape]) -> Json:
     assert isinstance(tensors, Tensors)
     side = {}
     for key, name in tensors.tensor_names().items():
         try:
-            dtype, shape = tensors[key].dtype, tensors.shape(key) or known_shape(tensors[key])
+            dtype, shape = tensors[key].dtype, tensors.shape(key) or shape_of(tensors[key])
         except GraphError:
             dtype, shape = dtypes.unknown, UNKNOWN
         side[key] = {"name": name, **_typed(dtype, shape)}

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from graphdef import limits
 from graphdef.errors import InvalidArgumentError, LimitError, UnsupportedError, listed, located, printable, quoted
@@ -15,7 +16,7 @@ from graphdef.inference.expansion import can_expand, expand
 from graphdef.ir import kinds
 from graphdef.ir.call_graph import check_calls_to_run
 from graphdef.ir.effects import Effects
-from graphdef.ir.function import Function, callee, functions_of
+from graphdef.ir.function import Function, callee, functions_of, is_call
 from graphdef.ir.graph import Graph
 from graphdef.ir.node import Node
 from graphdef.ir.output import Output
@@ -32,6 +33,30 @@ T = TypeVar("T")
 
 _RUN_FUNCTIONS = kinds.CALL | kinds.IF | kinds.CASE | kinds.WHILE
 _GONE_AFTER_THE_RUN = re.compile("TensorArray|Stack|(Destroy)?TemporaryVariable|SymbolicGradient|Anonymous")
+
+
+class _Use(NamedTuple):
+    """A function, and those of its results that its caller needs."""
+
+    function: Function
+    indices: tuple[int, ...]
+
+    @classmethod
+    def whole(cls, function: Function) -> _Use:
+        return cls(function, tuple(range(len(function.results))))
+
+    @classmethod
+    def by(cls, call: Node, running: Container[Node], fetched: Container[object]) -> _Use:
+        function = callee(call)
+        if call.num_outputs != len(function.results):
+            raise InvalidArgumentError(f"{call} has {call.num_outputs} outputs for {len(function.results)} results")
+        used = {edge.src_output for edge in call.out_edges if edge.dst in running}
+        return cls(function, tuple(t.index for t in call.outputs if t.index in used or t in fetched))
+
+    @property
+    def results(self) -> list[Output]:
+        results = self.function.results
+        return [results[index] for index in self.indices]
 
 
 class Surroundings(Protocol):
@@ -54,16 +79,17 @@ class Executor:
     def forget_plans(self) -> None:
         """After an edit. Variables and tables keep their content."""
         self._bound: dict[Node, Bound] = {}
-        self._bodies: dict[Function, list[Node]] = {}
-        self._function_plans: dict[Function, Plan] = {}
+        self._bodies: dict[_Use, list[Node]] = {}
+        self._function_plans: dict[_Use, Plan] = {}
+        self._whole: dict[Function, _Use] = {}
         self._effects = Effects(self.graph.library)
 
     def nodes_to_run(self, feeds: Sequence[Output], wanted: Iterable[Output | Node]) -> list[Node]:
         """Refuses, naming them all, if any placeholder is not fed or any op has no kernel."""
-        order = nodes_to_run(self.graph, feeds, wanted)
+        order = nodes_to_run(self.graph, feeds, wanted := list(wanted))
         check_calls_to_run(self.graph, order)
         unfed = [f"{node.name}:0" for node in order if node.op in kinds.PLACEHOLDER or node.op == kinds.ARGUMENT]
-        lacking = self.lacking_kernels(order)
+        lacking = self.lacking_kernels(order, wanted)
         reasons = [f"it needs a value for {listed(unfed, 20)}"] if unfed else []
         if lacking:
             ops = "; ".join(f"{printable(op)} (at {listed(names, 2)})" for op, names in sorted(lacking.items()))
@@ -72,43 +98,49 @@ class Executor:
             raise (UnsupportedError if lacking else InvalidArgumentError)(f"Cannot run: {', and '.join(reasons)}")
         return order
 
-    def lacking_kernels(self, nodes: list[Node]) -> dict[str, list[str]]:
+    def lacking_kernels(self, nodes: list[Node], wanted: Sequence[Output | Node]) -> dict[str, list[str]]:
         """The names of the nodes that cannot be run, here and in the functions that they call, by the reason."""
         lacking: dict[str, list[str]] = {}
-        pending, seen = [nodes], set[Function]()
+        pending, seen = [(nodes, wanted)], set[_Use]()
         while pending:
-            for node in pending.pop():
+            nodes, wanted = pending.pop()
+            running, fetched = set(nodes), set(wanted)
+            for node in nodes:
                 if node.op in kinds.CONTROL_FLOW or node.op in kinds.PLACEHOLDER or node.op == kinds.ARGUMENT:
                     continue
-                functions = [callee(node)] if _is_call_by_name(node) else []
-                if not functions and not _runs_decomposed(node) and (reason := kernel_calls.why_no_kernel(node)):
+                uses = [_Use.by(node, running, fetched)] if is_call(node) else []
+                if not uses and not _runs_decomposed(node) and (reason := kernel_calls.why_no_kernel(node)):
                     lacking.setdefault(reason, []).append(node.name)
-                elif node.op in _RUN_FUNCTIONS and (schema := node.schema):
-                    functions = [f for a in schema.attrs if "func" in schema.kind(a) for f in functions_of(node, a)]
-                for function in functions:
-                    if function not in seen:
-                        seen.add(function)
-                        pending.append(self._body(function))
+                elif not uses and node.op in _RUN_FUNCTIONS and (schema := node.schema):
+                    uses = [
+                        _Use.whole(f) for a in schema.attrs if "func" in schema.kind(a) for f in functions_of(node, a)
+                    ]
+                for use in uses:
+                    if use not in seen:
+                        seen.add(use)
+                        pending.append((self._body(use), use.results))
         return lacking
 
-    def _body(self, function: Function) -> list[Node]:
+    def _body(self, use: _Use) -> list[Node]:
         """A call runs every side effect of its function, whether or not a result depends on it."""
-        if function not in self._bodies:
-            body = function.body
-            effects = [node for node in body.op_nodes() if self._effects.of(node) & Effect.MUST_RUN]
-            wanted: list[Output | Node] = [*function.results, *function.control_results.values(), *effects]
-            self._bodies[function] = nodes_to_run(body, function.arguments, wanted)
-        return self._bodies[function]
+        if use not in self._bodies:
+            function = use.function
+            effects = [node for node in function.body.op_nodes() if self._effects.of(node) & Effect.MUST_RUN]
+            wanted: list[Output | Node] = [*use.results, *function.control_results.values(), *effects]
+            self._bodies[use] = nodes_to_run(function.body, function.arguments, wanted)
+        return self._bodies[use]
 
     def plan(self, order: list[Node], feeds: Sequence[Output], fetches: Sequence[Output], frees: bool = True) -> Plan:
-        return make_plan(order, feeds, fetches, self._bind, frees)
+        running, fetched = set(order), set(fetches)
+
+        def bind(node: Node) -> Bound:
+            return partial(self._call, _Use.by(node, running, fetched)) if is_call(node) else self._bind(node)
+
+        return make_plan(order, feeds, fetches, bind, frees)
 
     def _bind(self, node: Node) -> Bound:
         if node not in self._bound:
-            if _is_call_by_name(node):
-                function = callee(node)
-                self._bound[node] = lambda values: self.call(function, values)
-            elif _runs_decomposed(node):
+            if _runs_decomposed(node):
                 self._bound[node] = lambda values: self._run_decomposed(node, values)
             else:
                 kernel = KERNELS.find(node.op)
@@ -132,15 +164,21 @@ class Executor:
         return [result and next(computed) for result in expansion.outputs]
 
     def call(self, function: Function, arguments: Sequence[Any]) -> list[Any]:
-        run = CURRENT_RUN.get()
+        if function not in self._whole:
+            self._whole[function] = _Use.whole(function)
+        return self._call(self._whole[function], arguments)
+
+    def _call(self, use: _Use, arguments: Sequence[Any]) -> list[Any]:
+        """A result that is not needed is None."""
+        function, run = use.function, CURRENT_RUN.get()
         run.check_time()
         if run.depth >= limits.FUNCTION_DEPTH:
             raise LimitError(f"calls are nested more than {limits.FUNCTION_DEPTH} deep")
-        plan = self._function_plans.get(function)
+        plan = self._function_plans.get(use)
         if plan is None:
             with self.lock:
-                plan = self.plan(self._body(function), function.arguments, function.results)
-                self._function_plans[function] = plan
+                plan = self.plan(self._body(use), function.arguments, use.results)
+                self._function_plans[use] = plan
         if len(arguments) != len(plan.feed_slots):
             raise InvalidArgumentError(f"{quoted(function.name)} takes {len(plan.feed_slots)} arguments")
         run.depth += 1
@@ -150,7 +188,10 @@ class Executor:
             run.depth -= 1
         if any(result is DEAD for result in results):
             raise InvalidArgumentError(f"a result of {quoted(function.name)} is in a branch that was not taken")
-        return results
+        if len(results) == len(function.results):
+            return results
+        by_index = dict(zip(use.indices, results))
+        return [by_index.get(index) for index in range(len(function.results))]
 
 
 def _logged(call: Bound, op: str, is_write: bool) -> Bound:
@@ -164,10 +205,6 @@ def _logged(call: Bound, op: str, is_write: bool) -> Bound:
 
 def _runs_decomposed(node: Node) -> bool:
     return KERNELS.find(node.op) is None and can_expand(node)
-
-
-def _is_call_by_name(node: Node) -> bool:
-    return node.op not in node.graph.ops and node.op in node.graph.library
 
 
 @dataclass

@@ -7,6 +7,7 @@ from typing import Any
 
 from graphdef.model.model import Model
 from graphdef.model.selection import (
+    Choice,
     TensorSpec,
     are_at_top_level,
     computation_of,
@@ -14,8 +15,10 @@ from graphdef.model.selection import (
     select,
     with_signature,
 )
+from graphdef.model.signatures import Signature
+from graphdef.rewrite.cut_effects import drop_effects_before
 from graphdef.rewrite.inlining import inline_within
-from graphdef.session.feeding import feeds_for
+from graphdef.session.feeding import declared, feeds_for
 from graphdef.session.session import Session
 
 
@@ -29,6 +32,17 @@ def opened_up(model: Model, signature: str | None, inputs: TensorSpec, outputs: 
     with model.meta.keeping_results():
         inline_within(model.graph, computation_of(model.meta, name))
     return model
+
+
+def ready_to_run(model: Model, choice: Choice, *more: TensorSpec) -> tuple[Model, Signature]:
+    """As `opened_up`, with the computation's ends. What its inputs cut off is not waited for."""
+    model = opened_up(model, *choice, *more)
+    ends = select(model.meta, *choice)
+    if cuts := [tensor.name for tensor in ends.inputs.values() if tensor.node.num_inputs and declared(tensor) is None]:
+        graph = (model := model.copy()).graph
+        drop_effects_before(graph, set(map(graph.tensor, cuts)), [graph.tensor(t.name) for t in ends.outputs.values()])
+        ends = select(model.meta, *choice)
+    return model, ends
 
 
 def run_computation(
@@ -45,11 +59,8 @@ def run_computation(
     **options: Any,
 ) -> dict[str, Any]:
     """The results by key. `targets` run first, by themselves."""
-    model = opened_up(model, signature, inputs, outputs)
-    ends, session = (
-        select(model.meta, signature, inputs, outputs),
-        Session(model, backend, providers=providers, threads=threads),
-    )
+    model, ends = ready_to_run(model, Choice(signature, inputs, outputs))
+    session = Session(model, backend, providers=providers, threads=threads)
     given = feeds_for(model.graph, ends, feeds)
     if targets := list(targets):
         session.run((), given, targets, **options)

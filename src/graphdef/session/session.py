@@ -122,6 +122,14 @@ class Session:
         delivered = (feeding.deliver(item, next(results)) if isinstance(item, Output) else None for item in wanted)
         return feeding.map_structure(lambda _: next(delivered), fetches)
 
+    def _run_as_it_is(self, fetches: list[Output], feeds: Mapping[Output, Any], time_limit: float) -> list[Any]:
+        """As `run`, with no copies, and with a marker instead of an error for a tensor in a dead branch."""
+        values, faults = feeding.conform_feeds(feeds, self._shape_of)
+        if faults:
+            raise InvalidArgumentError(f"Cannot run: {', and '.join(faults)}")
+        with self._running(prepared := self._prepare(tuple(feeds), tuple(fetches), ()), Run(time_limit)):
+            return prepared.plan.run([*values, *prepared.assets])
+
     def run_signature(
         self,
         feeds: Mapping[str, Any] | None = None,

@@ -5,10 +5,20 @@ is_training = Placeholder()    ->    is_training = Const(False)
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from graphdef.errors import InvalidArgumentError, NotFoundError, did_you_mean, listed, located, option, quoted
+from graphdef.errors import (
+    GraphWarning,
+    InvalidArgumentError,
+    NotFoundError,
+    did_you_mean,
+    listed,
+    located,
+    option,
+    quoted,
+)
 from graphdef.ir.names import parse_input
 from graphdef.ir.output import Output
 from graphdef.passes import pipeline
@@ -37,11 +47,19 @@ def bind(part: Part, values: Mapping[str, Any]) -> dict[str, Any]:
     return arrays
 
 
-def settle_defaults(part: Part) -> None:
-    """An optional input that is not among the inputs always has its default."""
+def without_bound(feeds: Mapping[str, Any] | None, bound: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    names = {parse_input(name) for name in bound or ()}
+    return None if feeds is None else {key: value for key, value in feeds.items() if parse_input(key) not in names}
+
+
+def settle_defaults(part: Part, always: bool = False) -> None:
+    """An optional input that is not among the stated inputs has its default for good. A flag that does is named."""
     ends: set[Output] = set(part.ends.inputs.values())
-    for node in part.graph.select(op="PlaceholderWithDefault") if part.inputs_are_stated else ():
+    for node in part.graph.select(op="PlaceholderWithDefault") if always or part.inputs_are_stated else ():
         if node.output() not in ends and node not in part.assets:
+            if node.output().dtype.is_bool and (default := node.input_node(0)).op == "Const":
+                message = f"The flag {quoted(node.name)} is fixed at its default, {default.attrs['value'].tolist()}"
+                warnings.warn(f"{message}; {option('bind')} chooses its value", GraphWarning, 4)
             part.graph.redefine(node, "Identity", node.inputs)
 
 

@@ -15,7 +15,7 @@ from graphdef.model.saver import add_saver
 from graphdef.model.selection import TensorSpec
 from graphdef.model.weights import Source, VariableWeights
 from graphdef.transforms.initialisers import keep_needed_initialisers, restore_tables
-from graphdef.transforms.isolated_computation import inlined, isolate
+from graphdef.transforms.isolated_computation import Part, inlined, isolate
 
 
 def extract(
@@ -35,6 +35,11 @@ def extract(
         from graphdef.transforms import bound_inputs  # most cuts have no use for the rewriting machinery
 
         bound_inputs.specialise(part, bind)
+    return as_extracted(part)
+
+
+def as_extracted(part: Part) -> Model:
+    """The part as a model, with the values of its variables and a saver for them."""
     keep_needed_initialisers(part)
     restore_tables(part)
     _declare_inner_variables(part.graph)

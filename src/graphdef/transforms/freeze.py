@@ -25,7 +25,7 @@ from graphdef.ir.problems import refuse_errors
 from graphdef.ir.resources import ResourceId, bodies_with_variables, resource_id
 from graphdef.ir.validation import node_problems
 from graphdef.model.model import Model, as_model
-from graphdef.model.selection import TensorSpec
+from graphdef.model.selection import Choice, TensorSpec
 from graphdef.passes.variables_to_values import Frozen, Retyper
 from graphdef.proto import binary
 from graphdef.shapes import Shape
@@ -40,13 +40,19 @@ def freeze(
     inputs: TensorSpec = None,
     outputs: TensorSpec = None,
     bind: Mapping[str, Any] | None = None,
+    state_as_io: bool = False,
 ) -> Model:
     """A new model of one computation, with no calls and no variables. Tables keep their initialisers and assets.
 
     Inputs and outputs are named after the signature's keys, where those are free. `bind` gives inputs fixed values,
-    and the branches that they rule out go, with any writes to variables in them.
+    and the branches that they rule out go, with any writes to variables in them. With `state_as_io`, each variable
+    `v` that is still written becomes an input `v` and an output `new_v`.
     """
     model = as_model(model)
+    if state_as_io:
+        from graphdef.transforms.state import with_state_as_io
+
+        return freeze(with_state_as_io(model, Choice(signature, inputs, outputs), bind))
     part = inlined(model, signature, inputs, outputs)
     if bind or part.has_writes():
         from graphdef.transforms import bound_inputs  # most models have no use for the rewriting machinery

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from graphdef.errors import GraphWarning, option
+from graphdef.ir import kinds
 from graphdef.ir.custom_gradients import mark_unusual_gradients
 from graphdef.ir.effects import Effects
 from graphdef.ir.function import is_call
@@ -36,6 +37,7 @@ from graphdef.model.signatures import DEFAULT_SIGNATURE, Signature, Tensors
 from graphdef.model.variables import Bindings
 from graphdef.passes.cutting import cut, prune
 from graphdef.proto import SignatureDef
+from graphdef.rewrite.cut_effects import drop_effects_before
 from graphdef.rewrite.inlining import inline_within
 from graphdef.shapes import Shape
 
@@ -125,6 +127,9 @@ def isolate(model: Model, signature: str | None, inputs: TensorSpec, outputs: Te
     if not are_at_top_level(meta, name, inputs, outputs):
         _look_inside(meta, name, [*tensor_names(inputs).values(), *tensor_names(outputs).values()])
     ends = select(meta, signature, inputs, outputs)
+    if cuts := {tensor for tensor in ends.inputs.values() if tensor.node.op not in kinds.PLACEHOLDER}:
+        drop_effects_before(graph, cuts, set(ends.outputs.values()))
+        ends = select(meta, signature, inputs, outputs)
     stated = {} if outputs or inputs or name is None else Tensors(meta, name, "outputs").known_shapes()
     templates = meta.signatures.templates_for(ends, name)
 

@@ -6,16 +6,19 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from graphdef.comparison.verification import ModelRunner
+from graphdef.comparison.first_difference import where_they_part
+from graphdef.comparison.tracing import ModelRunner
 from graphdef.errors import GraphWarning, InvalidArgumentError, VerificationError, listed, option, quoted
 from graphdef.ir.graph import Graph
 from graphdef.model.model import Model, as_model
 from graphdef.model.selection import Choice, TensorSpec
 from graphdef.passes import pipeline
+from graphdef.transforms.bound_inputs import without_bound
 from graphdef.transforms.compression_error import measure_compression
 from graphdef.transforms.optimize_report import Meter, OptimizeReport
 from graphdef.transforms.optimizer import Job, Optimizer
 from graphdef.transforms.optimizer_checks import baseline_of, first_step_to_differ
+from graphdef.transforms.state import with_state_as_io
 
 
 def optimize(
@@ -35,6 +38,7 @@ def optimize(
     feeds: Mapping[str, Any] | None = None,
     report: OptimizeReport | None = None,
     progress: Callable[[str], object] | None = None,
+    state_as_io: bool = False,
 ) -> Model:
     """A new, small inference graph of one computation.
 
@@ -47,6 +51,9 @@ def optimize(
     requested = [name for name, wanted in (("strip-training", strip_training), ("nhwc", nhwc)) if wanted]
     chosen = pipeline.choose(passes, list(skip), requested, exact)
     job = Job(model, Choice(signature, inputs, outputs), bind or {}, chosen)
+    if state_as_io:
+        job = Job(with_state_as_io(model, job.choice, bind, verify), Choice(), {}, chosen)
+        feeds = without_bound(feeds, bind)
     found, progress = report or OptimizeReport(), progress or (lambda step: None)
 
     optimizer, meter = Optimizer(job), Meter(found, model)
@@ -62,7 +69,10 @@ def optimize(
         if found.verdict.mismatch:
             culprit = first_step_to_differ(optimizer, baseline)
             hint = f". It changes rounding, which {option('exact')} rules out" if culprit == "fold-weights" else ""
-            raise VerificationError(f"The pass {quoted(culprit)} changed the results: {found.verdict.mismatch}{hint}")
+            where = where_they_part(baseline, ModelRunner(result), found.verdict)
+            raise VerificationError(
+                f"The pass {quoted(culprit)} changed the results: {found.verdict.mismatch}{where}{hint}"
+            )
         if report is None and not found.verdict.is_verified:
             warnings.warn(f"The optimised model is unverified: {found.verdict.reason}", GraphWarning, stacklevel=2)
 

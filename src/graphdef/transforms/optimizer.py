@@ -6,9 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from graphdef.errors import UnsupportedError, quoted
 from graphdef.ir import kinds
 from graphdef.ir.attr_checks import OUTPUT_SHAPES
 from graphdef.ir.graph import Graph
+from graphdef.ir.node import Node
 from graphdef.ir.placeholders import declared_shape, recorded_shape
 from graphdef.ir.problems import refuse_errors
 from graphdef.ir.validation import file_problems, node_problems
@@ -16,6 +18,7 @@ from graphdef.model.model import Model
 from graphdef.model.selection import Choice
 from graphdef.passes import pipeline, strip_training
 from graphdef.passes.pipeline import Pass
+from graphdef.passes.seeded_layers import unseed
 from graphdef.rewrite.origins import Origins
 from graphdef.rewrite.workspace import Workspace
 from graphdef.shapes import UNKNOWN
@@ -52,6 +55,7 @@ class Optimizer:
         self.stripped_late = False
         """Whether other passes had to uncover some dropout."""
         self._dropouts = 0
+        self._seeds: list[Node] = []
         _drop_recorded_shapes(self.graph)
         self.bound_arrays = bind_inputs(self.part, job.bound)
         settle_defaults(self.part)
@@ -61,6 +65,9 @@ class Optimizer:
         part = self.part
         if part.has_writes():
             drop_dead_branches(part)
+        if not self.job.keeps_checks and (seeds := unseed(self.graph)):
+            self._seeds, self._dropouts = seeds, 1
+            part.prune()
         freeze_variables(part, self.job.is_bounded)
         name_after_keys(part)
         yield "freeze"
@@ -71,9 +78,15 @@ class Optimizer:
         ]
         for index, each in enumerate(pipeline.run_passes(space, passes)):
             if self._dropouts and not index:
+                part.prune()
                 self.without_dropout, self._dropouts = self.result(), 0
             self.stripped_late = self._dropouts > 0
             yield each.name
+        if self._seeds:
+            part.prune()
+        for seed in (seed for seed in self._seeds if seed.is_alive):
+            layer = quoted(seed.name.rpartition("/")[0])
+            raise UnsupportedError(f"The layer {layer} is random, and what it would give in inference cannot be told")
 
     def _strip_training(self, space: Workspace) -> None:
         self._dropouts += strip_training.strip_training(space)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from graphdef.comparison.verification import Baseline, ModelRunner
-from graphdef.ir.names import parse_input
+from graphdef.comparison.tracing import ModelRunner
+from graphdef.comparison.verification import Baseline
 from graphdef.model.model import Model
 from graphdef.model.selection import Choice
+from graphdef.transforms.bound_inputs import without_bound
 from graphdef.transforms.optimizer import Optimizer
 
 
@@ -17,9 +18,7 @@ def baseline_of(optimizer: Optimizer, result: Model, feeds: Mapping[str, Any] | 
     job, without_dropout = optimizer.job, optimizer.without_dropout
     if optimizer.stripped_late:
         return Baseline(note="its dropout could only be removed after other passes had changed it")
-    if feeds is not None:
-        bound = {parse_input(name) for name in job.bound}
-        feeds = {key: value for key, value in feeds.items() if parse_input(key) not in bound}
+    feeds = without_bound(feeds, job.bound)
     if without_dropout is None:
         return Baseline.of(job.model, job.choice, optimizer.bound_arrays, result, feeds)
     baseline = Baseline.of(without_dropout, Choice(), {}, without_dropout, feeds)

@@ -14,6 +14,7 @@ from graphdef.model.origin import Holds
 from graphdef.rules.tables import ONNX_RULES
 
 if TYPE_CHECKING:
+    from graphdef.comparison.tracing import Traceable
     from graphdef.session.runner import Backend, Runner
 
 DEFAULT_OPSET = 18
@@ -42,6 +43,16 @@ class Onnx(Format):
 
         artifact, verdict = Export(model, OnnxTarget(options), options).write(path, overwrite)
         return Written(verdict, artifact.input_names, artifact.output_names)
+
+    def runner(self, path: Path, head: bytes) -> Traceable | None:
+        from graphdef.formats.tensorflow.detect import is_onnx
+
+        if not is_onnx(head) and not (head and path.suffix.lower() in self.suffixes):
+            return None
+        from graphdef.formats.onnx.runner import OnnxRunner
+        from graphdef.session.runner import Resources
+
+        return OnnxRunner(str(path), None, (), Resources())
 
     def backends(self) -> Mapping[str, Backend]:
         return {"onnxruntime": _backend}

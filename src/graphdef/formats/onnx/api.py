@@ -33,6 +33,8 @@ def to_onnx(
     verify: bool = True,
     feeds: Mapping[str, Any] | None = None,
     overwrite: bool = True,
+    strip_training: bool = False,
+    state_as_io: bool = False,
 ) -> Any:
     """One computation of a model as an `onnx.ModelProto`, verified on ONNX Runtime; or with `path`, as a file.
 
@@ -47,6 +49,8 @@ def to_onnx(
         bind=bind,
         verify=verify,
         feeds=feeds,
+        strip_training=strip_training,
+        state_as_io=state_as_io,
         opset=opset,
         inputs_as_nchw=inputs_as_nchw,
     )

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from graphdef import tensors
+from graphdef import dtypes, files, tensors
+from graphdef.comparison.tracing import Port, Trace, Traced, numbers_in
 from graphdef.errors import (
     InvalidArgumentError,
     UnsupportedError,
@@ -15,9 +18,12 @@ from graphdef.errors import (
     printable,
 )
 from graphdef.formats.onnx.extra import needs
+from graphdef.formats.onnx.messages import pb, value_info
 from graphdef.ir.data_format import channels_first
+from graphdef.rules.onnx_context import Value
 from graphdef.runtime.steps import EffectLog
 from graphdef.session.runner import Resources
+from graphdef.shapes import Shape
 from graphdef.tensors import Array
 
 
@@ -27,7 +33,7 @@ class OnnxRunner:
     def __init__(
         self,
         source: str | bytes,
-        output_names: Mapping[str, str],
+        output_names: Mapping[str, str] | None,
         nchw_inputs: Collection[str],
         resources: Resources | None,
     ) -> None:
@@ -50,7 +56,57 @@ class OnnxRunner:
             raise UnsupportedError(f"ONNX Runtime cannot load the result: {_one_line(error)}") from None
         if lacking := [name for name in wanted if name not in self._session.get_providers()]:
             raise UnsupportedError(f"ONNX Runtime could not start {listed(lacking)}")
-        self._output_names, self._nchw_inputs = output_names, nchw_inputs
+        self._output_names = output_names or {port.name: port.name for port in self._session.get_outputs()}
+        self._source, self._nchw_inputs = source, nchw_inputs
+
+    @property
+    def inputs(self) -> dict[str, Port]:
+        ports = {}
+        for port in self._session.get_inputs():
+            kind = port.type.removeprefix("tensor(").removesuffix(")")
+            sizes = [size if isinstance(size, int) else None for size in port.shape]
+            ports[port.name] = Port(
+                dtypes.as_dtype({"float": "float32", "double": "float64"}.get(kind, kind)), Shape(sizes or None)
+            )
+        return ports
+
+    def trace(self, feeds: Mapping[str, Array], replaced: Mapping[str, Array] | None = None) -> Trace:
+        """Every tensor of the top-level graph becomes an output."""
+        is_file = isinstance(self._source, str)
+        model = pb.ModelProto.FromString(
+            files.read_file(Path(self._source)) if isinstance(self._source, str) else self._source
+        )
+        graph, sources, ops = model.graph, dict.fromkeys(feeds, tuple[str, ...]()), dict.fromkeys(feeds, "Placeholder")
+        for node in graph.node:
+            if read := tuple(name for name in _names_read(node) if name in sources):
+                sources |= dict.fromkeys(filter(None, node.output), read)
+                ops |= dict.fromkeys(node.output, node.op_type)
+        given = {key: self._outgoing(key, np.asarray(array)) for key, array in feeds.items()}
+        for name, value in (replaced or {}).items():
+            if name not in feeds:
+                given[f"{name} replaced"] = np.asarray(value, order="C")
+                graph.input.append(value_info(f"{name} replaced", Value("", dtypes.as_dtype(value.dtype)), None))
+        for node in graph.node:
+            node.input[:] = [f"{name} replaced" if f"{name} replaced" in given else name for name in node.input]
+        inner, declared = [name for name in sources if name not in feeds], {port.name for port in graph.output}
+        graph.output.extend(pb.ValueInfoProto(name=name) for name in inner if name not in declared)
+        runtime = needs("onnxruntime")
+        options = runtime.SessionOptions()
+        options.log_severity_level, options.graph_optimization_level = 4, runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if is_file:
+            options.add_session_config_entry(
+                "session.model_external_initializers_file_folder_path", str(Path(str(self._source)).parent)
+            )
+        try:
+            results = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"]).run(
+                inner, given
+            )
+        except Exception as error:
+            raise InvalidArgumentError(f"ONNX Runtime failed: {_one_line(error)}") from None
+        values = given | dict(zip(inner, results))
+        return Trace(
+            {name: Traced(ops[name], sources[name], numbers_in(values[name])) for name in sources}, self._output_names
+        )
 
     def run(self, feeds: Mapping[str, Array], effects: EffectLog | None = None) -> dict[str, Array]:
         try:
@@ -64,6 +120,12 @@ class OnnxRunner:
         if array.dtype.hasobject:  # it takes text, which must be UTF-8
             return np.array([item.decode() for item in array.flat], dtype=object).reshape(array.shape)
         return array.transpose(channels_first(array.ndim)) if key in self._nchw_inputs else array
+
+
+def _names_read(node: Any) -> list[str]:
+    """A branch or a loop also reads from the graph around it."""
+    inner = (each for attribute in node.attribute if attribute.HasField("g") for each in attribute.g.node)
+    return [*node.input, *(name for each in inner for name in _names_read(each))]
 
 
 def _one_line(error: Exception) -> str:

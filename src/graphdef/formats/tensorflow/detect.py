@@ -45,7 +45,7 @@ def parse_model(data: bytes, is_named_saved_model: bool = False) -> tuple[Messag
         raise FormatError("the file is empty")
     if is_named_saved_model and (saved_model := reading_as(SavedModel, data)) is not None:
         return saved_model, False
-    if _is_onnx(data):
+    if is_onnx(data):
         raise FormatError("this is an ONNX model, not a TensorFlow one")
     likeness = {kind: _likeness(kind.DESCRIPTOR, memoryview(data), depth=4) for kind in KINDS}
     kind = max(KINDS, key=likeness.__getitem__)
@@ -152,7 +152,7 @@ def _is_repeated(field: Any) -> bool:
     return bool(field.is_repeated if hasattr(field, "is_repeated") else field.label == field.LABEL_REPEATED)
 
 
-def _is_onnx(data: bytes) -> bool:
+def is_onnx(data: bytes) -> bool:
     """An ONNX model starts with its version, field 1, and has its graph in field 7."""
     fields = [(record.number, record.wire_type) for record in islice(_records(memoryview(data)), 12)]
     return fields[:1] == [(1, _VARINT)] and (7, _SIZED) in fields

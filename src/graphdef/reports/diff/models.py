@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from graphdef import dtypes
-from graphdef.errors import GraphWarning, counted, quoted
+from graphdef.errors import GraphWarning, counted, printable, quoted
 from graphdef.formats.registry import load
 from graphdef.ir import kinds
 from graphdef.ir.graph import Graph
@@ -26,7 +26,7 @@ from graphdef.reports.diff.tensors import Values, change
 
 Comparable = Model | Graph | Message | str | os.PathLike[str]
 
-_MAX_IN_ASSERTION = 20
+_MAX_IN_ASSERTION, _MAX_OF_A_KIND = 20, 5
 
 
 def diff(a: Comparable, b: Comparable, *, tags: Iterable[str] | None = None) -> list[Difference]:
@@ -40,7 +40,27 @@ def diff(a: Comparable, b: Comparable, *, tags: Iterable[str] | None = None) -> 
         warnings.warn(gap[0].upper() + gap[1:], GraphWarning, stacklevel=2)
     if not (holds(old, Holds.GRAPH) and holds(new, Holds.GRAPH)):
         return list(_weights(old, new))
-    return [*_tag_sets(old, new, tag_set(tags)), *_weights(old, new)]
+    return sorted(
+        [*_weights(old, new), *_tag_sets(old, new, tag_set(tags))], key=lambda found: not _is_of_values(found)
+    )
+
+
+def _is_of_values(found: Difference) -> bool:
+    return found.change == "changed" and (found.kind == "weight" or found.field == "attribute value")
+
+
+def format_differences(differences: list[Difference]) -> str:
+    """Many changes of one kind are folded into a count."""
+    groups: dict[tuple[str, str, str], list[Difference]] = {}
+    for found in differences:
+        groups.setdefault((found.change, found.kind, (found.field or "").rstrip(" 0123456789")), []).append(found)
+    lines: list[str] = []
+    for (how, kind, field), group in groups.items():
+        shown = _MAX_IN_ASSERTION if _is_of_values(group[0]) else _MAX_OF_A_KIND
+        lines += map(str, group if len(group) <= 2 * shown else group[:shown])
+        if len(group) > 2 * shown:
+            lines.append(f"  and {len(group) - shown:,} more {kind}s {how}{printable(f' in {field}') if field else ''}")
+    return "\n".join(lines)
 
 
 def assert_equal_graphs(a: Comparable, b: Comparable) -> None:

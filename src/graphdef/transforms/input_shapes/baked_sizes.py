@@ -99,7 +99,7 @@ class _Walk:
         self._joined[node] = frozenset() if node.op in kinds.SIZE else joined
         if not (slots := _SIZE_AND_SOURCE.get(node.op)) or resizing.changed_axes(x := node.inputs[slots[1]]) == []:
             return
-        revision, holder, derived = self._graph.revision, node.inputs[slots[0]], {}
+        revision, holder, derived = self._graph.revision, node.inputs[slots[0]], deriving.Derived()
         try:
             if node.op == "Reshape":
                 derived, self._joined[node] = deriving.derive_reshape(node, resizing, joined)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphdef.comparison.sample_inputs import NoSample, candidate_feeds
-from graphdef.comparison.verification import Arrays, ModelRunner
+from graphdef.comparison.tracing import ModelRunner
+from graphdef.comparison.verification import Arrays
 from graphdef.errors import GraphError, UnsupportedError, option
 from graphdef.ir.effects import Effects
 from graphdef.ir.output import Output
