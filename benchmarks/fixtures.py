@@ -43,6 +43,11 @@ def mobilenet_v2():
     return _cached("mobilenet_v2", _write_keras_model, "MobileNetV2")
 
 
+def resnet50_keras():
+    """A `.keras` file, with random weights."""
+    return _cached("resnet50.keras", _write_keras_file, "ResNet50")
+
+
 def image():
     import numpy as np
 
@@ -83,3 +88,10 @@ def _write_keras_model(path, application):
     model = getattr(keras.applications, application)(weights=None)
     image = tf.TensorSpec((1, *model.input_shape[1:]), tf.float32, name="image")
     model.export(str(path), format="tf_saved_model", input_signature=[image], verbose=False)
+
+
+def _write_keras_file(path, application):
+    import keras
+
+    keras.utils.set_random_seed(0)
+    getattr(keras.applications, application)(weights=None).save(path)

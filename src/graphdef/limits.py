@@ -23,6 +23,10 @@ PORTS = 1 << 20
 """The inputs or the outputs of one node, and the outputs of a graph that nothing reads."""
 REPEATED_ELEMENTS = 1 << 24
 """A Const that declares more than this, and does not store them, has no value for inference or rewriting."""
+KERAS_CALLS = 100_000
+"""A nested model is built anew for each call of it."""
+UNPACKED_BYTES, UNPACKED_RATIO = 256 << 20, 100
+"""A compressed file may unpack to this size, or to this many times its own."""
 
 
 def require_within(count: int, limit: int, what: str) -> None:
@@ -40,3 +44,8 @@ def memory() -> int:
 
     cap, physical = resource.getrlimit(resource.RLIMIT_AS)[0], os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return physical if cap == resource.RLIM_INFINITY else min(cap, physical)
+
+
+def require_unpacks_within(unpacked: int, packed: int) -> None:
+    limit = min(max(UNPACKED_BYTES, UNPACKED_RATIO * packed), memory() + packed)
+    require_within(unpacked, limit, "it unpacks to {} bytes")

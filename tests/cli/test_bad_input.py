@@ -70,14 +70,6 @@ def test_tflite(tmp_path):
     assert_refused(tmp_path / "model.pb", "TFLite")
 
 
-@pytest.mark.parametrize("name", ["model.keras", "model.h5"])
-def test_keras(tmp_path, name):
-    import keras
-
-    keras.Sequential([keras.Input([1]), keras.layers.Dense(1)]).save(tmp_path / name)
-    assert_refused((tmp_path / name).rename(tmp_path / "model.pb"), "Keras")
-
-
 @pytest.fixture
 def model(tmp_path):
     (tmp_path / "model.pb").write_bytes(BINARY)

@@ -2,9 +2,11 @@
 
 import contextlib
 import io
+import json
 import struct
 import tempfile
 import wave
+import zipfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -324,7 +326,62 @@ def wav_seeds():
     return seeds
 
 
+def keras_archive(description, method=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", method) as archive:
+        archive.writestr("metadata.json", '{"keras_version": "3.9.0"}')
+        archive.writestr("config.json", description)
+        archive.writestr("model.weights.h5", keras_weights())
+    return buffer.getvalue()
+
+
+@cache
+def keras_weights():
+    import h5py
+
+    with h5py.File(buffer := io.BytesIO(), "w") as file:
+        for index, shape in enumerate([(2, 3), (1, 3), (2, 3)]):
+            file[f"layers/gru/cell/vars/{index}"] = np.ones(shape, np.float32)
+    return buffer.getvalue()
+
+
+def read_keras_archive(data):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "m").write_bytes(data)
+        model = gd.load(Path(folder, "m"))
+        gd.info(model), gd.audit(model), dict(model.weights)
+
+
+def keras_descriptions():
+    def layer(kind, name, calls=(), module="keras.layers", **config):
+        return {"module": module, "class_name": kind, "name": name, "config": config, "inbound_nodes": calls}
+
+    def tensor(name):
+        return {"class_name": "__keras_tensor__", "config": {"shape": [None, 2], "keras_history": [name, 0, 0]}}
+
+    gates = {"activation": "tanh", "recurrent_activation": "sigmoid", "use_bias": True, "reset_after": True}
+    layers = [
+        layer("InputLayer", "x", batch_shape=[None, 4, 2], dtype="float32"),
+        layer("MaxPooling1D", "p", [[["x", 0, 0, {}]]], pool_size=[2], strides=[1], padding="same"),
+        layer("GRU", "g", [{"args": [tensor("p")], "kwargs": {}}], units=1, return_sequences=True, **gates),
+        layer("Reshape", "r", [[["g", 0, 0]]], target_shape=[-1, 2]),
+        layer("Lambda", "f", [[["r", 0, 0]]], function="code"),
+    ]
+    sums = layer("Sum", "s", [{"args": [tensor("f")], "kwargs": {}}], "keras.src.ops.numpy", axis=1)
+    ends = {"input_layers": [["x", 0, 0]], "output_layers": {"y": ["s", 0, 0]}}
+    models = [layer("Sequential", "m", layers=layers), layer("Functional", "m", layers=[*layers, sums], **ends)]
+    return [json.dumps(model, separators=",:").encode() for model in models]
+
+
+def keras_archives():
+    """Deflated, so that damage meets a checksum before it meets the HDF5 library."""
+    return [keras_archive(description, zipfile.ZIP_DEFLATED) for description in keras_descriptions()]
+
+
+JSON_WORDS = [b"null", b"-1", b"[]", b"{}", b'"x"', b"9" * 12, b"true", b"0", b"1.5", b"\\n"]
+
 TARGETS = {
+    "keras-archive": Target(read_keras_archive, keras_archives, [b"PK\3\4", b"../", b"\xff" * 4, bytes(4)]),
+    "keras-description": Target(lambda data: read_keras_archive(keras_archive(data)), keras_descriptions, JSON_WORDS),
     "text": Target(read_text, text_seeds, TEXT_WORDS),
     "checkpoint-v1": Target(read_v1, v1_seeds, BINARY_WORDS),
     "checkpoint-v2": Target(read_v2, v2_seeds, BINARY_WORDS),

@@ -140,7 +140,7 @@ def attention(L, is_new):
     made = {
         "transformer": block,
         "Attention": given(L.Attention(use_scale=True), lambda layer, x: layer([x, x], use_causal_mask=True)),
-        "Additive": given(L.AdditiveAttention(), lambda layer, x: layer([x, x], mask=[x[..., 0] > -1] * 2)),
+        "Additive": given(L.AdditiveAttention(), lambda layer, x: layer([x, x], mask=[x[:, :, 0] > -1] * 2)),
     }
     if is_new:
         made["GroupQuery"] = given(L.GroupQueryAttention(2, 4, 2), lambda layer, x: layer(x, x))

@@ -14,6 +14,7 @@ from graphdef.errors import GraphError, UnsupportedError
 from graphdef.export.refusals import Refusals
 from graphdef.inference.engine import Facts, Inferrer
 from graphdef.inference.expansion import can_expand, expand
+from graphdef.ir import opaque
 from graphdef.ir.edge import Edge
 from graphdef.ir.effects import Effects
 from graphdef.ir.function import Function, callee, is_call
@@ -100,7 +101,7 @@ class Legaliser(ABC, Generic[V]):
         except GraphError as error:
             if self._expanding:
                 raise UnsupportedError(str(error) or f"it needs {node.op}") from None
-            self.refusals.add(f"{node.op}: {error}" if str(error) else node.op, node, self._stack[0][0])
+            self.refusals.add(f"{node.op}: {error}" if str(error) else opaque.described(node), node, self._stack[0][0])
             return [self.stand_in(tensor, facts.of(tensor)) for tensor in node.outputs]
 
     def _apply(self, node: Node, inputs: list[V | None], facts: Facts) -> Sequence[V | None]:

@@ -30,6 +30,7 @@ from graphdef.shapes import UNKNOWN
 from graphdef.transforms.bound_inputs import without_bound
 from graphdef.transforms.edit import edit
 from graphdef.transforms.extract import extract
+from graphdef.transforms.input_shapes.rebuilding import rebuilt
 from graphdef.transforms.optimize import optimize
 from graphdef.transforms.optimizer import Job, Optimizer
 from graphdef.transforms.optimizer_checks import baseline_of
@@ -40,6 +41,8 @@ class Export(Generic[A]):
     """Call one of `emit`, `emit_verified` and `write`, once."""
 
     def __init__(self, model: Model, target: Target[A], options: ExportOptions) -> None:
+        if resized := rebuilt(model, options.input_shapes or {}):
+            model, options = resized, replace(options, input_shapes=None)
         if options.input_shapes or options.state_as_io:
             model, options = _edited(model, options)
         choice = Choice(options.signature, options.inputs, options.outputs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -26,6 +26,7 @@ class ReadOptions:
     tags: Iterable[str] | None = None
     checkpoint: StrPath | None = None
     ops: OpRegistry | None = None
+    layers: Mapping[str, Callable[..., Any]] | None = None
 
 
 @dataclass(frozen=True)

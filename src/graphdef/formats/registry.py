@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from graphdef import files
 from graphdef.errors import InvalidArgumentError, UnsupportedError, option, quoted
-from graphdef.formats import arrays, onnx, tensorflow
+from graphdef.formats import arrays, keras, onnx, tensorflow
 from graphdef.formats.base import Format, ReadOptions, Written
+from graphdef.ir.opaque import refuse_opaque
 from graphdef.model.model import Model, holds
 from graphdef.model.origin import Holds
 from graphdef.schema.registry import OpRegistry
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 FORMATS: list[Format] = [
     onnx.Onnx(),
     arrays.Npz(),
+    keras.Keras(),
     *tensorflow.FORMATS,  # last: they have no magic number, and explain whatever else a file may be
 ]
 
@@ -38,14 +40,17 @@ def load(
     tags: Iterable[str] | None = None,
     checkpoint: files.StrPath | None = None,
     ops: OpRegistry | None = None,
+    layers: Mapping[str, Callable[..., Any]] | None = None,
 ) -> Model:
-    """Open a GraphDef, MetaGraphDef, SavedModel, training folder or checkpoint, told apart by content.
+    """Open a GraphDef, MetaGraphDef, SavedModel, training folder, checkpoint or Keras file, told apart by content.
 
     `tags` picks a tag set, `checkpoint` takes the place of the weights beside the model, and `ops` may hold custom ops.
+    `layers` has the functions that build custom Keras layers, by the name of a class or of a layer.
     """
     path = files.as_path(path)
     head = files.read_head(path, _HEAD_BYTES)
-    return next(each for each in FORMATS if each.recognises(path, head)).read(path, ReadOptions(tags, checkpoint, ops))
+    format = next(each for each in FORMATS if each.recognises(path, head))
+    return format.read(path, ReadOptions(tags, checkpoint, ops, layers))
 
 
 def for_name(destination: files.StrPath) -> Format:
@@ -77,6 +82,8 @@ def write(model: Model, destination: files.StrPath, overwrite: bool, options: Ma
         raise UnsupportedError("A checkpoint holds no graph: write it to an .npz file, or open its .meta file instead")
     if "/" not in format.suffixes and os.path.isdir(path):
         raise InvalidArgumentError(f"Cannot write {files.shown(path)}: a folder of that name is in the way")
+    if Holds.GRAPH in format.holds:
+        refuse_opaque(model.meta_graphs[0].graph, f"write {files.shown(path)}")
     return format.write(model, path, overwrite, format.options(**given))
 
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from graphdef.model.interface import Interface
 from graphdef.model.side_files import SideFiles
+from graphdef.shapes import Shape
 
 
 class Holds(enum.Flag):
@@ -22,6 +25,13 @@ class Holds(enum.Flag):
     """Which tensors take the paths of assets."""
     STATE = enum.auto()
     """All that its loader needs to restore the variables and fill the tables."""
+
+
+class LayerSummary(NamedTuple):
+    name: str
+    kind: str
+    outputs: Mapping[str, Shape]
+    parameters: int
 
 
 @dataclass(frozen=True)
@@ -42,3 +52,8 @@ class Origin:
     side_files: SideFiles = field(default_factory=SideFiles)
     warmed_up: Interface | None = None
     """The signatures for which its warm-up requests were written."""
+    layers: tuple[LayerSummary, ...] = field(default=(), repr=False)
+    keras_description: str | None = field(default=None, repr=False)
+    """The JSON from which Keras would build it."""
+    rebuild: Callable[[Mapping[str, Shape]], Any] | None = field(default=None, repr=False)
+    """Gives the model again for other shapes of its inputs, by key, if its graph was built from a description."""

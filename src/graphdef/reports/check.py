@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from graphdef.errors import GraphError, UnsupportedError, option, quoted
+from graphdef.errors import GraphError, UnsupportedError, option, printable, quoted
 from graphdef.inference.api import shape_problems
-from graphdef.ir import kinds
+from graphdef.ir import kinds, opaque
 from graphdef.ir.effects import Effects
 from graphdef.ir.function import Function, called_by
 from graphdef.ir.graph import Graph
@@ -51,6 +51,8 @@ def _graph_problems(meta: MetaGraph) -> Iterator[Problem]:
     graph = meta.graph
     yield from graph.validate()
     yield from shape_problems(graph)
+    for each in filter(opaque.is_opaque, graph.op_nodes()) if graph.ops.custom else ():
+        yield Problem("error", each.name, f"it cannot be computed: {printable(opaque.described(each))}", "unknown-op")
     for function in graph.library:
         yield from _function_problems(function)
     # TensorFlow needs the code of an op, so a signature that the file brings along does not make it known.
@@ -179,6 +181,7 @@ def _variable_problems(model: Model, meta: MetaGraph) -> Iterator[Problem]:
             and node in is_read
             and identity not in bindings.restored.variables
             and identity not in initialised
+            and not (source and model._origin.rebuild)  # it is given a saver when it is written
         ):
             message = "a signature reads it, but the saver never restores it"
             message += ", so only tf.saved_model.load can run the model" if source else ""

@@ -26,6 +26,7 @@ from graphdef.reports.text import table, wrapped
 from graphdef.rules.facts import Fact
 from graphdef.session.computation import opened_up
 from graphdef.shapes import Shape
+from graphdef.transforms.input_shapes.rebuilding import rebuilt
 
 Scope = tuple[str, ...]
 
@@ -45,7 +46,7 @@ def costs(
     model: Model, signature: str | None, inputs: TensorSpec, outputs: TensorSpec, input_shapes: InputShapes, depth: int
 ) -> dict[str, Any]:
     """A weight belongs to the scope that first uses it. An input's unknown first size is taken to be 1."""
-    model = opened_up(model, signature, inputs, outputs)
+    model = opened_up(rebuilt(model, input_shapes) or model, signature, inputs, outputs)
     graph, ends = model.graph, select(model.meta, signature, inputs, outputs)
     shapes = shapes_by_input(model.meta, input_shapes, signature)
     inferrer = Inferrer(uses_hints=not shapes)

@@ -18,6 +18,7 @@ from graphdef.model.call_signature import has_only_methods
 from graphdef.model.constant_weights import constant_spec
 from graphdef.model.meta_graph import MetaGraph
 from graphdef.model.model import Model, as_model
+from graphdef.model.origin import LayerSummary
 from graphdef.model.roles import Roles, guess_roles
 from graphdef.model.selection import TensorSpec
 from graphdef.model.signatures import Tensors, known_shape
@@ -61,11 +62,22 @@ def info(
     if model.variables is not None:
         specs = _stored(model.variables).items()
         report["weights"] = {name: _typed(spec.dtype, spec.shape) for name, spec in specs}
+    if layers := [layer for layer in model._origin.layers if all(map(model.graph.__contains__, _nodes(layer)))]:
+        report["layers"] = list(map(_layer, layers))
     if flops:
         from graphdef.reports.costs import costs
 
         report["costs"] = costs(model, signature, inputs, outputs, input_shapes or {}, depth)
     return report
+
+
+def _nodes(layer: LayerSummary) -> list[str]:
+    return [name.rpartition(":")[0] for name in layer.outputs]
+
+
+def _layer(layer: LayerSummary) -> Json:
+    outputs = [{"name": name, "shape": shape.as_list()} for name, shape in layer.outputs.items()]
+    return {"name": layer.name, "class": layer.kind, "outputs": outputs, "parameters": layer.parameters}
 
 
 def _describe(model: Model, meta: MetaGraph) -> Json:
@@ -190,6 +202,8 @@ def format_info(report: Json) -> str:
     else:
         for described in report["tag_sets"]:
             lines += _format_tag_set(described)
+    if "layers" in report:
+        lines += ["layers:", *table(map(_layer_cells, report["layers"]), right=[3])]
     if "costs" in report:
         from graphdef.reports.costs import format_costs
 
@@ -221,6 +235,11 @@ def _format_tag_set(report: Json) -> Iterator[str]:
     for key in ("unknown_ops", "devices", "assets"):
         if report[key]:
             yield from wrapped(f"{key.replace('_', ' ')}:", report[key])
+
+
+def _layer_cells(layer: Json) -> list[str]:
+    shapes = " ".join(str(Shape(output["shape"])) for output in layer["outputs"])
+    return [layer["name"], layer["class"], shapes, f"{layer['parameters']:,}"]
 
 
 def _parameters(report: Json) -> str:

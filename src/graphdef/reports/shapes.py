@@ -13,6 +13,7 @@ from graphdef.model.model import Model
 from graphdef.model.selection import TensorSpec, select, shapes_by_input
 from graphdef.session.computation import opened_up
 from graphdef.shapes import Shape
+from graphdef.transforms.input_shapes.rebuilding import rebuilt
 
 
 def shapes_of(
@@ -23,6 +24,7 @@ def shapes_of(
     outputs: TensorSpec = None,
 ) -> tuple[Model, Shapes, list[Output]]:
     """A copy of the model whose placeholders have `input_shapes`, its shapes, and the tensors that were asked about."""
+    model = rebuilt(model, input_shapes) or model
     if signature or inputs or outputs or input_shapes:
         model = opened_up(model.copy() if input_shapes else model, signature, inputs, outputs)
     graph = model.graph

@@ -13,7 +13,7 @@ from graphdef import limits
 from graphdef.errors import InvalidArgumentError, LimitError, UnsupportedError, listed, located, printable, quoted
 from graphdef.inference.engine import Inferrer
 from graphdef.inference.expansion import can_expand, expand
-from graphdef.ir import kinds
+from graphdef.ir import kinds, opaque
 from graphdef.ir.call_graph import check_calls_to_run
 from graphdef.ir.effects import Effects
 from graphdef.ir.function import Function, callee, functions_of, is_call
@@ -110,7 +110,9 @@ class Executor:
                     continue
                 uses = [_Use.by(node, running, fetched)] if is_call(node) else []
                 if not uses and not _runs_decomposed(node) and (reason := kernel_calls.why_no_kernel(node)):
-                    lacking.setdefault(reason, []).append(node.name)
+                    lacking.setdefault(opaque.described(node) if opaque.is_opaque(node) else reason, []).append(
+                        node.name
+                    )
                 elif not uses and node.op in _RUN_FUNCTIONS and (schema := node.schema):
                     uses = [
                         _Use.whole(f) for a in schema.attrs if "func" in schema.kind(a) for f in functions_of(node, a)

@@ -26,6 +26,7 @@ from graphdef.model.selection import (
 from graphdef.model.signatures import Tensors
 from graphdef.proto import binary
 from graphdef.rewrite.inlining import inline_within
+from graphdef.transforms.input_shapes.rebuilding import rebuilt
 
 
 def edit(
@@ -54,6 +55,9 @@ def edit(
     """
     if (inputs or outputs) and not add_signature:
         raise InvalidArgumentError("Inputs and outputs are for a signature to add; name it too")
+    old_names = {new: old for renaming in (rename, rename_key) for old, new in (renaming or {}).items()}
+    if resized := rebuilt(as_model(model), input_shapes or {}, old_names):
+        model, input_shapes = resized, None
     model = as_model(model).copy()
     widened: list[str] = []
     with model.meta.keeping_results():

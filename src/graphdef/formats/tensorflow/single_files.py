@@ -12,6 +12,7 @@ from graphdef.formats.tensorflow.encoding import encoded
 from graphdef.ir import protos
 from graphdef.model.checkpoint import files_of_checkpoint
 from graphdef.model.model import Model
+from graphdef.model.saver import add_missing_saver
 from graphdef.model.variables import may_use_checkpoint
 from graphdef.proto import MetaGraphDef
 
@@ -33,6 +34,8 @@ def write_graph_def(model: Model, path: Path, as_text: bool, overwrite: bool) ->
 
 
 def write_meta_graph(model: Model, path: Path, as_text: bool, overwrite: bool) -> None:
+    if model._origin.rebuild and model.variables is not None:  # no file gave it a saver
+        add_missing_saver(model := model.copy())
     message = MetaGraphDef()
     model.meta.write_into(message)
     object_graph.bring_up_to_date(model.meta, model.variables, message)

@@ -99,11 +99,12 @@ class Checkpoint(ABC):
     @abstractmethod
     def _read_part(self, key: str, region: Region | None) -> Array: ...
 
-    @abstractmethod
-    def _read_string(self, key: str) -> bytes: ...
+    def _read_string(self, key: str) -> bytes:
+        return bytes(self._read_part(key, None).item())
 
-    @abstractmethod
-    def _fingerprint(self) -> bytes: ...
+    def _fingerprint(self) -> bytes:
+        """What must be the same when it is unpickled, for one that opens its files again then."""
+        raise NotImplementedError
 
     def _entry(self, key: str) -> Entry:
         if key not in self.entries:

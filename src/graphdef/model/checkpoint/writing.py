@@ -62,6 +62,9 @@ def stage_checkpoint(
             _copy_bundle(writer, base, tensors)
         elif isinstance(base, V1Checkpoint):
             _convert_v1(writer, base, tensors)
+        elif base is not None:
+            for key in sorted(base.entries.keys() - tensors.keys()):
+                writer.add(_new_key(key), base.read(key), base.entries[key].dtype)
         for key in sorted(tensors):
             with located(f"Tensor {quoted(key)}"):
                 _add_new(writer, key, tensors[key], (dtypes or {}).get(key), base)

@@ -83,8 +83,9 @@ def audit(model: Model | Graph, *, show_all: bool = False) -> list[Finding]:
         raise InvalidArgumentError("This is a checkpoint, which holds no graph to audit; give the model's graph")
     findings = [*_keras_findings(model), *_link_findings(model)]
     leading_out = {finding.node for finding in findings if finding.effect == _LEADS_OUT}
+    layers = {(f"Keras>{finding.op}", finding.node) for finding in findings}  # their opaque nodes say no more
     for meta in (*model.meta_graphs, *_other_readings(model)):
-        findings += _findings(meta, leading_out)
+        findings += (f for f in _findings(meta, leading_out) if (f.op, f.node.rpartition("/")[2]) not in layers)
     findings = [finding for finding in findings if show_all or finding.level != "ordinary"]
     return sorted(findings, key=lambda finding: -LEVELS.index(finding.level))
 

@@ -1,4 +1,4 @@
-"""What Keras would do on building a SavedModel's layers again from their descriptions, whatever the graph holds.
+"""What Keras would do on building a model's layers again from their descriptions, whatever the graph holds.
 
 Only JSON is read, and the code in it stays a string. What is not known to be harmless is reported.
 """
@@ -23,7 +23,7 @@ from graphdef.schema.registry import OpRegistry
 UNKNOWN_CLASS = "is built by a class that Keras does not ship"
 UNKNOWN_CALL = "calls what is not known to be harmless"
 
-_CODE = ("Lambda", "__lambda__")
+_CODE = ("Lambda", "__lambda__", "TorchModuleWrapper")
 _OUTWARD_SYMBOL = re.compile(
     r"(compat\.v\d\.)*((raw_ops|data|train|saved_model|summary|keras|io|gfile|config|distribute)\..*|print"
     r"|.*(load_\w*library|plugin)|(read|write)_file|matching_files|py_func(tion)?|numpy_function)"
@@ -52,6 +52,8 @@ def suspect_layers(model: Model) -> list[Suspect]:
 
 
 def _descriptions(model: Model) -> Iterator[tuple[str, str, str]]:
+    if model._origin.keras_description:
+        yield "model", "", model._origin.keras_description
     if file := model._origin.side_files.find(KERAS_METADATA):
         with located(files.shown(file.path)):
             nodes = binary.decode(KerasMetadata, file.read()).nodes
@@ -99,8 +101,15 @@ def _risks(kind: str, module: Any, config: dict[str, Any], is_layer: bool) -> It
     elif base in ("InstanceProperty", "InstanceMethod"):
         if not harmless.ATTRIBUTE.fullmatch(attribute := str(config.get("attr_name"))):
             yield UNKNOWN_CALL, attribute
-    elif is_layer and not harmless.LAYER.fullmatch(kind):
+    elif is_layer and not harmless.LAYER.fullmatch(kind) and not _is_translated(kind, module):
         yield UNKNOWN_CLASS, ""
+
+
+def _is_translated(kind: str, module: Any) -> bool:
+    """Whether it is one of `keras.ops`, or a layer that the reader of Keras files knows."""
+    from graphdef.formats.keras import catalogue
+
+    return str(module).startswith("keras.src.ops.") or catalogue.find(kind) is not None
 
 
 def _risk_of_symbol(symbol: str) -> Iterator[tuple[str, str]]:

@@ -26,7 +26,7 @@ MODULE = re.compile(
     r"""
     builtins|(tf_)?keras(\.src)?(\.(
         activations|constraints|initializers|layers|losses|metrics|mixed_precision|models|optimizers|regularizers
-        |engine\.(functional|sequential)
+        |applications|dtype_policies|quantizers|ops|legacy\.layers|engine\.(functional|sequential)
     )(\.\w+)*)?
     """,
     re.VERBOSE,

@@ -1,0 +1,17 @@
+"""The optional packages."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from graphdef.errors import UnsupportedError
+
+
+def needs(package: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(package)
+    except ImportError:
+        raise UnsupportedError(
+            f'This needs {package}. In the checkout of graphdef, run: pip install ".[{extra}]"'
+        ) from None

@@ -1,0 +1,1 @@
+"""What each of Keras's layers computes in inference, by family."""
