@@ -51,6 +51,7 @@ def models(tmp_path_factory):
     export(folder / "regression", lambda x: {"y": line(x)}, line.weights)
     layers = [tf_keras.Input([4], name="x"), dense(8, "relu", name="hidden"), dense(2, name="out")]
     tf_keras.Sequential(layers, "net").save(str(folder / "export"))
+    tf_keras.Sequential(layers, "net").save(str(folder / "model.h5"))
     export(folder / "upload", planting)
     weight = tf.Variable([1.0, 2.0], name="w")
     export(folder / "old", lambda x: {"y": x * weight}, [weight], shape=[2])

@@ -11,7 +11,8 @@ import stat
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -56,6 +57,18 @@ class PinnedFile:
                 content = _read_at(file, start, end)
                 self._require_unchanged(file)
         return content
+
+    @contextmanager
+    def reading(self) -> Iterator[Callable[[int, int], bytes]]:
+        """For many small reads. The file is opened once, and what was read counts only if leaving does not raise."""
+        if self._kept is not None:
+            yield self.read
+            return
+        with os_errors("read", self.path):
+            file = self._open()
+        with file:
+            yield lambda start, end: _read_at(file, start, min(end, self.size))
+            self._require_unchanged(file)
 
     def chunks(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
         end = self.size if end is None else end

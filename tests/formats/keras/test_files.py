@@ -2,8 +2,11 @@
 
 import json
 import pickle
+import re
 import shutil
 import zipfile
+from fnmatch import fnmatchcase
+from pathlib import Path
 
 import h5py
 import keras
@@ -12,6 +15,7 @@ import pytest
 import tf_keras
 
 import graphdef as gd
+from graphdef.formats.keras.catalogue import known_layers
 
 from support.cli import refusal, report, succeed
 from support.keras_files import randomise
@@ -228,17 +232,52 @@ def test_opaque_layers(tmp_path, name):
     assert_like(gd.load(path, layers=supplied), original)
 
 
+@keras.saving.register_keras_serializable()
+class OwnCell(keras.layers.GRUCell):
+    pass
+
+
+def hard_swish(x):
+    return x * 2
+
+
 @pytest.mark.parametrize(
-    ("layer", "word"),
+    ("K", "layer", "word"),
     [
-        (lambda x: keras.layers.Dense(2, lambda y: y)(x), "activation"),
-        (lambda x: keras.layers.Dropout(0.5)(x, training=True), "training=True"),
-        (lambda x: keras.ops.median(x, 1), "Median"),
+        (keras, lambda L, x: L.Dense(2, lambda y: y)(x), "activation"),
+        (keras, lambda L, x: keras.ops.median(x, 1), "Median"),
+        (keras, lambda L, x: L.Bidirectional(L.RNN(OwnCell(2), return_state=True))(x), "OwnCell"),
+        (tf_keras, lambda L, x: L.GRU(2, hard_swish)(x), "hard_swish"),
+        (keras, lambda L, x: L.Dropout(0.5)(x, training=True), "training=True"),
+        (tf_keras, lambda L, x: L.Dropout(0.5)(x, training=True), "training=True"),
+        (tf_keras, lambda L, x: ~L.Lambda(lambda y: y > 0)(x), "Lambda"),
     ],
 )
-def test_what_cannot_be_computed_is_named(tmp_path, layer, word):
-    keras.Model(x := keras.Input([4]), layer(x)).save(tmp_path / "m.keras")
-    assert word in refusal("run", tmp_path / "m.keras")
+def test_what_cannot_be_computed_opens_and_is_named(tmp_path, K, layer, word):
+    K.Model(x := K.Input([3, 4]), layer(K.layers, x)).save(path := tmp_path / ("m.keras" if K is keras else "m.h5"))
+    succeed("info", path)
+    assert word in refusal("run", path)
+
+
+def test_a_subclassed_model_gives_its_weights(tmp_path):
+    class Own(keras.Model):
+        def build(self, shape):
+            self.dense = keras.layers.Dense(2)
+
+        def call(self, x):
+            return self.dense(x)
+
+    (model := Own())(X)
+    model.save(tmp_path / "m.keras")
+    assert [array.shape for array in gd.load(tmp_path / "m.keras").weights.values()] == [(4, 2), (2,)]
+    assert "Own" in refusal("run", tmp_path / "m.keras")
+
+
+def test_what_follows_a_lambda_can_be_cut_out(tmp_path):
+    L, x = tf_keras.layers, floats(2, 4, 4, 2)
+    tail = L.BatchNormalization(), L.Conv2D(2, 2), L.MaxPooling2D(), L.Flatten(), L.Dense(2, name="y")
+    original = saved(tmp_path / "m.h5", L.Lambda(lambda x: x, name="f"), *tail, K=tf_keras, shape=x.shape[1:])
+    assert_like(gd.extract(gd.load(tmp_path / "m.h5"), inputs={"x": "f:0"}, outputs="y:0"), original, x)
 
 
 def test_a_module_that_the_file_names_is_not_imported(tmp_path, monkeypatch):
@@ -318,3 +357,9 @@ def test_nesting_that_multiplies_is_refused_at_once(tmp_path):
     edit_h5(tmp_path / "m.h5", lambda layers: layers.append(inner))
     with pytest.raises(gd.LimitError, match="calls layers"):
         gd.load(tmp_path / "m.h5")
+
+
+def test_the_manual_lists_every_layer():
+    manual = (Path(__file__).parents[3] / "docs" / "keras.md").read_text()
+    listed = [*re.findall(r"`([\w.*]+)`", manual), "BatchNormalizationV?", "GroupedQueryAttention"]
+    assert [kind for kind in known_layers() if not any(fnmatchcase(kind, name) for name in listed)] == []

@@ -62,10 +62,14 @@ def test_keras_file(case):
 
 
 def test_h5_file(case):
-    if case.name == "learnt" or (case.name in WITH_TABLES and not case.is_new):
-        pytest.skip("Keras cannot put such a vocabulary in an .h5 file")
+    if case.name in WITH_TABLES and not case.is_new:
+        pytest.skip("Keras 2 cannot put a vocabulary in an .h5 file")
     with warnings.catch_warnings(action="ignore"):
         case.model.save(case.folder / "model.h5")
+    if case.name == "learnt":  # Keras 3 leaves out a vocabulary that was learnt
+        with pytest.raises(gd.UnsupportedError, match="does not hold its vocabulary"):
+            gd.Session(gd.load(case.folder / "model.h5")).run_signature(case.feeds)
+        return
     case.check(gd.Session(gd.load(case.folder / "model.h5")).run_signature(case.feeds))
 
 

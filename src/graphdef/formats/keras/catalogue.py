@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 from graphdef.formats.keras.layer import Build, Layer
@@ -25,6 +27,10 @@ class Entry:
     autocasts: bool = True
     """Whether float inputs are cast to the type that it computes in."""
     is_builtin: bool = True
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.build)
 
 
 _LAYERS: dict[str, Entry] = {}

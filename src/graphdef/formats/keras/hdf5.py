@@ -15,7 +15,7 @@ from graphdef import dtypes, limits
 from graphdef.dtypes import DType
 from graphdef.errors import FormatError, GraphError, quoted
 from graphdef.formats.extras import needs
-from graphdef.formats.keras.spans import Span, SpanReader
+from graphdef.formats.keras.spans import Span
 from graphdef.tensors import Array
 
 _BUILT_IN_FILTERS = {1, 2, 3, 32000}  # deflate, shuffle, Fletcher-32 and LZF
@@ -60,9 +60,9 @@ class Hdf5:
         for name, kind in links:
             if kind != h5py.h5l.TYPE_HARD:
                 raise FormatError(f"{quoted(name.decode())} is an external or soft link, which is not followed")
-        datasets, groups = {}, []
+        datasets, groups, parents = {}, [], {name.rpartition(b"/")[0] for name, _ in links}
         for name, _ in links:
-            item = h5py.h5o.open(self.handle.id, name)
+            item = None if name in parents else h5py.h5o.open(self.handle.id, name)
             if isinstance(item, h5py.h5d.DatasetID):
                 datasets[name.decode()] = self._dataset(h5py, name.decode(), item)
             else:
@@ -100,7 +100,7 @@ class Hdf5:
 @contextmanager
 def opened(span: Span) -> Iterator[Hdf5]:
     try:
-        with needs("h5py", "keras").File(SpanReader(span), "r") as handle:
+        with span.as_file() as file, needs("h5py", "keras").File(file, "r") as handle:
             yield Hdf5(span, handle)
     except GraphError:
         raise

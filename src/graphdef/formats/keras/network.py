@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -61,8 +60,11 @@ class Network:
                 if layer.obstacle:
                     raise UnsupportedError(layer.obstacle)
                 result = self._build(layer, args, kwargs)
-            except UnsupportedError as error:
-                if layer.calls > 1 and not layer.obstacle:
+            except (UnsupportedError, InvalidArgumentError) as error:
+                is_excused = isinstance(error, UnsupportedError) or any(
+                    map(_is_of_guessed_type, leaves([args, kwargs]))
+                )
+                if not is_excused or (layer.calls > 1 and not layer.obstacle):
                     raise
                 self._undo(layer, first_id)
                 layer.obstacle = str(error)
@@ -77,7 +79,7 @@ class Network:
         entry = self._entry(layer)
         kwargs = {key: value for key, value in kwargs.items() if value is not None or layer.is_operation}
         is_training = kwargs.pop("training", False)
-        if "training" in (parameters := inspect.signature(entry.build).parameters):
+        if "training" in (parameters := entry.signature.parameters):
             kwargs["training"] = is_training
         mask = kwargs["mask"] if "mask" in kwargs else layer.mask(next(leaves(args), None))
         if entry.keeps_mask and "mask" not in parameters:
@@ -85,7 +87,7 @@ class Network:
         if entry.autocasts and layer.option("autocast", True):
             args, kwargs = mapped(lambda x: self._autocast(layer, x), [args, kwargs])
         try:
-            inspect.signature(entry.build).bind(layer, *args, **kwargs)
+            entry.signature.bind(layer, *args, **kwargs)
         except TypeError as error:
             raise UnsupportedError(f"the way it is called is not known: {printable(str(error))}") from None
         result = entry.build(layer, *args, **kwargs)
@@ -133,6 +135,9 @@ class Network:
         self.graph.remove_nodes(nodes_since(self.graph, first_id))
         for inner in layer.walk():
             inner.weights = {k: w for k, w in inner.weights.items() if w.variable is not None and w.variable.is_alive}
+            if inner is not layer and not inner.weights:
+                inner.calls = 0
+                self.results.pop(inner, None)
         self.initialisers = [node for node in self.initialisers if node.is_alive]
         self.states = {key: node for key, node in self.states.items() if node.is_alive}
 
@@ -142,7 +147,8 @@ class Network:
         expected = [layer.expected.get(index, (None, None)) for index in range(count)]
         shapes = [Shape.of_rank(Shape(shape).rank) if self._is_resized else Shape(shape) for _, shape in expected]
         types = [dtypes.as_dtype(dtype or "float32") for dtype, _ in expected]
-        op = "Keras>" + re.sub(r"[^A-Za-z0-9>_]", "_", layer.kind)
+        parts = re.sub(r"[^A-Za-z0-9>_]", "_", layer.kind).split(">")
+        op = ">".join(["Keras", *(part if part[:1].isupper() else f"Class_{part}" for part in parts)])
         with self.graph.name_scope(None):
             node = opaque.add(self.graph, op, name or "model", inputs, types, shapes, layer.obstacle)
         self.results.setdefault(layer, node.outputs)
@@ -152,6 +158,10 @@ class Network:
     def _in_scope(self, name: str) -> Iterator[None]:
         with self.graph.name_scope(None), self.graph.name_scope(name or None):
             yield
+
+
+def _is_of_guessed_type(x: Any) -> bool:
+    return isinstance(x, Output) and opaque.is_opaque(x.node)
 
 
 class _Blamed(FormatError):

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import io
 import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from graphdef import files
 from graphdef.errors import FormatError
-from graphdef.files.pinning import CHUNK_BYTES
+
+_CACHED_BYTES = 1 << 16  # a piece of this size is still in the cache when it is summed
 
 
 @dataclass(eq=False)
@@ -31,8 +34,23 @@ class Span:
         return cls(content, 0, len(content))
 
     def read(self, offset: int, count: int) -> bytes:
-        start, end = (self.start + min(place, self.size) for place in (offset, offset + count))
-        return self.source[start:end] if isinstance(self.source, bytes) else self.source.read(start, end)
+        with self.reading() as read:
+            return read(offset, count)
+
+    @contextmanager
+    def reading(self) -> Iterator[Callable[[int, int], bytes]]:
+        """`read`, with the file kept open."""
+        source = self.source
+        opened = nullcontext(lambda start, end: source[start:end]) if isinstance(source, bytes) else source.reading()
+        with opened as read:
+            yield lambda offset, count: read(
+                *(self.start + min(place, self.size) for place in (offset, offset + count))
+            )
+
+    @contextmanager
+    def as_file(self) -> Iterator[io.RawIOBase]:
+        with self.reading() as read:
+            yield _File(read, self.size)
 
     def content(self) -> bytes:
         self.verify()
@@ -41,30 +59,29 @@ class Span:
     def verify(self) -> None:
         if self.crc is not None:
             crc = 0
-            for offset in range(0, self.size, CHUNK_BYTES):
-                crc = zlib.crc32(self.read(offset, CHUNK_BYTES), crc)
+            with self.reading() as read:
+                for offset in range(0, self.size, _CACHED_BYTES):
+                    crc = zlib.crc32(read(offset, _CACHED_BYTES), crc)
             if crc != self.crc:
                 raise FormatError("the Keras archive is damaged: a checksum does not hold")
             self.crc = None
 
 
-class SpanReader(io.RawIOBase):
-    """For libraries that want a file."""
-
-    def __init__(self, span: Span) -> None:
-        self._span, self._position = span, 0
+class _File(io.RawIOBase):
+    def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
+        self._read, self._size, self._position = read, size, 0
 
     def seekable(self) -> bool:
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        if (position := offset + (0, self._position, self._span.size)[whence]) < 0:
+        if (position := offset + (0, self._position, self._size)[whence]) < 0:
             raise OSError("a place before the start")
         self._position = position
         return position
 
     def readinto(self, buffer: Any) -> int:
-        content = self._span.read(self._position, len(buffer))
+        content = self._read(self._position, len(buffer))
         memoryview(buffer)[: len(content)] = content
         self._position += len(content)
         return len(content)

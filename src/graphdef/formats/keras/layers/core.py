@@ -61,7 +61,7 @@ def _labels(equation: str, rank: int) -> list[str]:
 
 @builds("Embedding", autocasts=False)
 def embedding(layer: Layer, x: Output) -> Output:
-    layer.ignore("input_length", *_LORA)
+    layer.ignore("input_length", "sparse", *_LORA)
     shape, dtype = [layer.option("input_dim"), layer.option("output_dim")], dtypes.int8 if _is_int8(layer) else None
     ids = x if x.dtype in (dtypes.int32, dtypes.int64) else layer.cast(x, dtypes.int32)
     if layer.is_keras_3:  # it counts from the end, as NumPy does

@@ -98,6 +98,8 @@ ACTIVATIONS: dict[str, Callable[..., Output]] = {
     "squareplus": lambda builder, x, b=4: (x + builder.add("Sqrt", x * x + b)) / 2,
     "threshold": lambda b, x, threshold, default_value: b.where(x > threshold, x, default_value),
 }
+_OF_KERAS_2 = """elu exponential gelu leaky_relu linear log_softmax mish relu relu6 selu sigmoid silu softmax softplus
+softsign swish tanh"""
 _TENSORFLOW_NAMES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax", "exp": "exponential"}
 
 
@@ -109,11 +111,13 @@ def activation(layer: Layer, key: str = "activation") -> Activation:
         if not is_known or str(name["config"]).startswith("hard_sig"):
             raise UnsupportedError(f"its {key} {quoted(str(name['config']))} is not one of Keras's")
         name = name["config"]
+    elif isinstance(name, dict) and name.get("class_name") == "__lambda__":
+        raise UnsupportedError(f"its {key} is a lambda, whose code is never run")
     elif isinstance(name, dict):
         return _from_layer(layer.child(key, name))
     if name == "hard_sigmoid" and not layer.is_keras_3:
         return lambda b, x: clip(b, x * 0.2 + 0.5, 0, 1)
-    if (name := _TENSORFLOW_NAMES.get(name, name)) not in ACTIVATIONS:
+    if (name := _TENSORFLOW_NAMES.get(name, name)) not in (ACTIVATIONS if layer.is_keras_3 else _OF_KERAS_2.split()):
         raise UnsupportedError(f"its {key} {quoted(str(name))} is not one of Keras's")
     return ACTIVATIONS[name]
 

@@ -45,7 +45,7 @@ def _first_input(description: Json) -> Input:
         found = _first_input(first)
         built_for = None if isinstance(config, list) else config.get("build_input_shape")
         name = found.name if first["class_name"] == "InputLayer" else f"{_name(first)}_input"
-        return Input(name, found.shape or _any_batch(built_for), found.dtype)
+        return Input(name, found.shape or _any_batch(built_for) or _built_for(description), found.dtype)
     shape = config.get("batch_shape") or config.get("batch_input_shape") or _built_for(description)
     dtype = config.get("input_dtype") or config.get("dtype")
     return Input(_name(description), shape, dtype if isinstance(dtype, str) else "float32")

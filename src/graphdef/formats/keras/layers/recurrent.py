@@ -164,6 +164,8 @@ def bidirectional(layer: Layer, x: Any, initial_state: Any = None, mask: Any = N
         leaves(direction(x, initial_state=given, mask=mask, training=training))
         for direction, given in zip(directions, (states[:half], states[half:]))
     )
+    if obstacle := directions[0].obstacle or directions[1].obstacle:
+        raise UnsupportedError(f"of its {quoted(inner['class_name'])}, {obstacle}")
     is_sequence = inner["config"].get("return_sequences")
     if is_sequence:
         backward = layer.add("ReverseV2", backward, [0 if inner["config"].get("time_major") else 1])
