@@ -44,7 +44,10 @@ def main():
     rows = []
     for name in arguments.rows or known:
         print(f"Measuring {name}", file=sys.stderr)
-        rows += in_fresh_process(rows_of, name, arguments.scale)  # or one's garbage would slow the next
+        measured = in_fresh_process(rows_of, name, arguments.scale)  # or one's garbage would slow the next
+        for row in measured:
+            print(f"  {' | '.join(cells(row))}", file=sys.stderr)
+        rows += measured
     print(table(rows))
     return 0 if all(row.is_met for row in rows) else 1
 

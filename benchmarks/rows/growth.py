@@ -42,9 +42,9 @@ def _run(command, model):
 
 def _cost(command, model, tiny):
     """Without the start of the process and the imports, which would flatter the ratio."""
-    from graphdef.cli import tuning
+    from graphdef.cli.app import collect_rarely
 
-    tuning.for_graphs()
+    collect_rarely()
     _run(command, tiny)
     return cost_of(_run, command, model)
 

@@ -63,8 +63,13 @@ for _module in (inspecting, comparing, auditing, converting, cutting, editing, o
         cli.add_command(_command)
 
 
+def collect_rarely() -> None:
+    """A graph lives until the end, and frequent collections would only rescan it."""
+    gc.set_threshold(200_000, 20, 100)
+
+
 def main() -> None:
-    gc.set_threshold(200_000, 20, 100)  # a graph lives until the end, and frequent collections would only rescan it
+    collect_rarely()
     _prepare_streams()
     try:
         try:
