@@ -63,7 +63,7 @@ def test_the_wheel_holds_the_licence(unpacked, name):
 def test_the_wheel_does_not_require_tensorflow(unpacked):
     required = email.message_from_bytes((unpacked / METADATA / "METADATA").read_bytes()).get_all("Requires-Dist")
     assert any(line.startswith("protobuf") for line in required)
-    assert [line for line in required if "tensorflow" in line or "keras" in line] == []
+    assert not [line for line in required if any(name in line.partition(";")[0] for name in ("tensorflow", "keras"))]
 
 
 def test_the_command_works_outside_the_checkout_without_tensorflow(unpacked, tmp_path):
