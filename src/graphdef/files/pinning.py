@@ -12,7 +12,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -47,28 +47,22 @@ class PinnedFile:
             _PINNED.add(self)
 
     def read(self, start: int = 0, end: int | None = None) -> bytes:
-        end = self.size if end is None else min(end, self.size)
-        if isinstance(self._kept, bytes):
-            return self._kept[start:end]
-        with os_errors("read", self.path):
-            if self._kept is not None:
-                return _read_at(self._kept, start, end)
-            with self._open() as file:
-                content = _read_at(file, start, end)
-                self._require_unchanged(file)
-        return content
+        with os_errors("read", self.path), self.reading() as read:
+            return read(start, self.size if end is None else end)
 
     @contextmanager
     def reading(self) -> Iterator[Callable[[int, int], bytes]]:
         """For many small reads. The file is opened once, and what was read counts only if leaving does not raise."""
-        if self._kept is not None:
-            yield self.read
+        kept = self._kept
+        if isinstance(kept, bytes):
+            yield lambda start, end: kept[start:end]
             return
         with os_errors("read", self.path):
-            file = self._open()
-        with file:
+            file = kept or self._open()
+        with nullcontext() if kept else file:
             yield lambda start, end: _read_at(file, start, min(end, self.size))
-            self._require_unchanged(file)
+            if not kept:
+                self._require_unchanged(file)
 
     def chunks(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
         end = self.size if end is None else end

@@ -29,6 +29,11 @@ def is_opaque(node: Node) -> bool:
     return _REASON in node.attrs.stored
 
 
+def nodes_of(graph: Graph) -> list[Node]:
+    """A graph without custom ops has none, and is not searched."""
+    return list(filter(is_opaque, graph.op_nodes())) if graph.ops.custom else []
+
+
 def described(node: Node) -> str:
     """Its op, and if it is opaque, why."""
     return f"{node.op}: {node.attrs.stored[_REASON].s.decode(errors='replace')}" if is_opaque(node) else node.op
@@ -36,7 +41,7 @@ def described(node: Node) -> str:
 
 def refuse_opaque(graph: Graph, action: str) -> None:
     found: dict[str, list[str]] = {}
-    for node in filter(is_opaque, graph.op_nodes()) if graph.ops.custom else ():
+    for node in nodes_of(graph):
         found.setdefault(described(node), []).append(node.name)
     if found:
         nodes = "; ".join(f"{printable(text)} (at {listed(names, 2)})" for text, names in found.items())

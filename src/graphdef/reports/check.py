@@ -51,7 +51,7 @@ def _graph_problems(meta: MetaGraph) -> Iterator[Problem]:
     graph = meta.graph
     yield from graph.validate()
     yield from shape_problems(graph)
-    for each in filter(opaque.is_opaque, graph.op_nodes()) if graph.ops.custom else ():
+    for each in opaque.nodes_of(graph):
         yield Problem("error", each.name, f"it cannot be computed: {printable(opaque.described(each))}", "unknown-op")
     for function in graph.library:
         yield from _function_problems(function)

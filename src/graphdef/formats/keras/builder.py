@@ -9,6 +9,7 @@ from typing import Any
 from graphdef import dtypes, limits
 from graphdef.dtypes import DType
 from graphdef.errors import UnsupportedError
+from graphdef.formats.keras.description import leaves
 from graphdef.inference.engine import Facts
 from graphdef.ir.output import Output
 from graphdef.shapes import Shape
@@ -68,7 +69,7 @@ class Builder:
         """A tensor of integers from a list that may hold tensors, or lists."""
         if isinstance(sizes, Output):
             return self.cast(sizes, dtypes.int32)
-        if not _holds_tensor(sizes):
+        if not holds_tensor(sizes):
             return self.constant(sizes, dtypes.int32)
         return self.add("Pack", [self.vector(size) for size in sizes])
 
@@ -137,5 +138,5 @@ def _or(value: Any, default: int) -> Any:
     return default if value is None else value
 
 
-def _holds_tensor(value: Any) -> bool:
-    return any(map(_holds_tensor, value)) if isinstance(value, list | tuple) else isinstance(value, Output)
+def holds_tensor(value: Any) -> bool:
+    return any(isinstance(leaf, Output) for leaf in leaves(value))

@@ -158,9 +158,9 @@ class Layer(Builder):
             raise InvalidArgumentError(f"one call needs its {name} to be {weight.shape}, and another {Shape(shape)}")
         return self.cast(weight.value, dtype or self.dtype)
 
-    def keep(self, name: str, trainable: bool = False) -> None:
+    def keep(self, name: str) -> None:
         """The next of its weights is one that only training uses."""
-        self.weights.setdefault(name, Weight(name, Shape(), trainable))
+        self.weights.setdefault(name, Weight(name, Shape(), trainable=False))
 
     # Masks
 

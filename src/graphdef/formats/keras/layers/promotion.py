@@ -9,14 +9,13 @@ import numpy as np
 
 from graphdef import dtypes
 from graphdef.dtypes import DType
-from graphdef.formats.keras.builder import Builder
-from graphdef.formats.keras.description import leaves
+from graphdef.formats.keras.builder import Builder, holds_tensor
 from graphdef.ir.output import Output
 
 
 def promoted(b: Builder, *operands: Any) -> list[Output]:
     """The widest type among the tensors. A constant counts only by its kind, as a float among integers."""
-    values = [x if isinstance(x, Output) else stacked(b, x) if _holds_tensor(x) else np.asarray(x) for x in operands]
+    values = [x if isinstance(x, Output) else stacked(b, x) if holds_tensor(x) else np.asarray(x) for x in operands]
     dtype = max((x.dtype for x in values if isinstance(x, Output)), key=_width, default=dtypes.bool)
     for kind in (x.dtype.kind for x in values if not isinstance(x, Output)):
         dtype = max(dtype, {"f": dtypes.float32, "i": dtypes.int32}.get(kind, dtype), key=lambda each: _width(each)[0])
@@ -34,7 +33,3 @@ def as_float(b: Builder, x: Any) -> Output:
 
 def _width(dtype: DType) -> tuple[int, int]:
     return (0 if dtype.is_bool else 1 if dtype.is_integer else 2), dtype.size
-
-
-def _holds_tensor(value: Any) -> bool:
-    return any(isinstance(leaf, Output) for leaf in leaves(value))
